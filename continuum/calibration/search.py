@@ -60,11 +60,7 @@ class HoseSearch:
 
     def aligned(self, hoses: np.ndarray) -> tuple[Model, float, float]:
         """The rough model with these hoses, moved onto the data; its scale and its misfit."""
-        body = self.model.body
-        per_channel = ("feeds", "chamber_area", "chamber_centre")
-        body = body._replace(
-            **{name: np.asarray(getattr(body, name))[hoses] for name in per_channel}
-        )
+        body = jax.device_get(self.model.body).with_hoses(hoses)
         found = self.plain.predict(self.unchanged, self.pressures[:, np.argsort(hoses)])
         good = found.solved if found.solved.any() else ~found.solved
         rotation, origin, scale, error = align(

@@ -25,12 +25,19 @@ class Body(NamedTuple):
     stiff_moment: Array  # (S, 2, 2) [m^4]
     cap_length: Array  # (S,) [m]
     cap_mass: Array  # (S,) [kg]
+    rest_strain: Array  # (S, 6): with no pressure and no load, as elasticity.py orders it
     feeds: Array  # (C, S): 1 where the channel's chamber is in the segment
+    chamber_slot: Array  # (C, most chambers in a segment): 1 at the chamber's place in its own
     chamber_area: Array  # (C,) [m^2]
     chamber_centre: Array  # (C, 2) [m]
     payload: Array  # () [kg]
     gravity: Array  # (3,) [m/s^2]
     tip_force: Array  # (3,) [N]
+
+    def with_hoses(self, hoses: np.ndarray) -> "Body":
+        """The same arm, with channel i feeding what channel `hoses[i]` feeds now."""
+        per_channel = ("feeds", "chamber_slot", "chamber_area", "chamber_centre")
+        return self._replace(**{name: getattr(self, name)[hoses] for name in per_channel})
 
 
 def body_of(arm: Arm, tip_force: np.ndarray) -> Body:
@@ -38,6 +45,7 @@ def body_of(arm: Arm, tip_force: np.ndarray) -> Body:
     chain, fit = arm.chain, arm.fit
     sections = [section(segment) for segment in chain]
     homes = arm.chamber_segments[arm.hoses]
+    slots = arm.hoses - np.searchsorted(arm.chamber_segments, homes)
     areas = np.concatenate([s.chamber_areas for s in sections])[arm.hoses]
     centres = np.concatenate([s.chamber_centres for s in sections])[arm.hoses] @ [1, 1j]
     centres *= np.array([s.lever for s in fit.segments])[homes]
@@ -55,7 +63,9 @@ def body_of(arm: Arm, tip_force: np.ndarray) -> Body:
         "stiff_moment": [s.stiff_moment for s in sections],
         "cap_length": [s.cap.length for s in chain],
         "cap_mass": [s.cap.mass for s in chain],
+        "rest_strain": np.zeros((len(chain), 6)),
         "feeds": np.eye(len(chain))[homes],
+        "chamber_slot": np.eye(max(s.chamber_count for s in chain))[slots],
         "chamber_area": areas * [channel.strength for channel in fit.channels],
         "chamber_centre": np.column_stack([centres.real, centres.imag]),
         "payload": arm.payload,

@@ -43,6 +43,7 @@ class Slices(NamedTuple):
     bending: Array  # (n, 6, 6), about the neutral axis
     shearing: Array  # (n, 6, 6): twist and shear
     hyperelastic: Array  # (n,): 1 for neo-Hookean, 0 for linear
+    rest_strain: Array  # (n, 6)
 
     def small_strain_stiffness(self) -> Array:
         """(n, 6, 6)."""
@@ -55,6 +56,7 @@ class Slices(NamedTuple):
         The energy is that of fibres in uniaxial tension, expanded to second order about the
         neutral axis: axial W(stretch) + W''(stretch) curvature . bending . curvature / 2.
         """
+        strain = strain - self.rest_strain
         tension, modulus, slope, bow = self._uniaxial((self.neutral * strain).sum(-1))
         moment = rotate(self.bending, strain)
         bend_energy = (moment * strain).sum(-1) / 2
@@ -94,7 +96,7 @@ class Slices(NamedTuple):
         modulus = self._uniaxial(extension)[1]
         curvature = (kx[:, None] * _PARTS[0] + ky[:, None] * _PARTS[1]) / modulus[:, None]
         on_axis = extension - (self.neutral * curvature).sum(-1)
-        return curvature + on_axis[:, None] * _PARTS[5]
+        return self.rest_strain + curvature + on_axis[:, None] * _PARTS[5]
 
     def _uniaxial(self, extension: Array) -> tuple[Array, Array, Array, Array]:
         """Engineering stress over Young's modulus, and its first three derivatives."""
@@ -125,4 +127,5 @@ def slices_of(body: Body, hyperelastic: tuple[bool, ...]) -> Slices:
         bending=young * compose(compose(lever, body.stiff_moment), lever.T),
         shearing=young / 3 * shearing,
         hyperelastic=jnp.asarray(hyperelastic, dtype=float),
+        rest_strain=body.rest_strain,
     )
