@@ -35,7 +35,9 @@ def demo(
 
     say("1/3 Recording a simulated three-segment arm, which differs from its arm file")
     with progress("recording") as report:
-        controllers.record_calibration(arm, "sim", folder / "recording", seed=seed, progress=report)
+        controllers.record_calibration(
+            arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
+        )
     say("2/3 Calibrating")
     fit = fit_and_save(arm_file, [folder / "recording" / LOG], folder / "fitted.toml")
     say("3/3 Tracking a circle, three ways")

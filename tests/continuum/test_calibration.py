@@ -22,7 +22,7 @@ def test_swapped_hoses_a_turned_frame_and_lag_are_found_without_touching_density
         tips = continuum.simulate(truth, times, inside[:, np.argsort(hoses)]).tip
         return turn.apply(tips) + np.array([0.5, -0.2, 1.0])
 
-    plan = calibration_program(rough.limits)
+    plan = calibration_program(rough.limits, quick=True)
     times, commands = plan.times[::2], plan.pressures[::2]
     tips = measured(times, commands) + random.normal(0, 2e-4, (len(times), 3))
     tips[random.random(len(times)) < 0.05] = np.nan

@@ -1,0 +1,174 @@
+"""The pressures of a calibration, as shares of each channel's limit, in a row for every `DT`.
+
+`swing` is a guess at the arm's slowest swing [Hz]. It sets the pace of the large moves. The steps
+and sweeps are small enough for a swing of any frequency.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from controllers.motion.planning import smoothstep
+
+DT = 0.01  # [s]
+VALIDATION = 0.15  # the share of the whole recording's time, at its end, that is fresh motion
+PROBE_LEVELS = (0.15, 0.3, 0.6)  # a channel goes on to the next only while it is in doubt
+
+_HIGHEST = 0.9
+_STEP = 0.08
+_RESONANCE = 0.15  # the largest swing of a sweep, as the static pressure that bends as far
+_LEAST_DAMPING = 0.01
+_FASTEST = 15.0  # that regulators, trackers and the loop can follow [Hz]
+_LONGEST = 295.0  # for up to nine channels, with every repeated probe [s]
+
+
+class Probe(NamedTuple):
+    """One channel's rise to `level`, hold, fall and rest. The fall lasts as long as the rise."""
+
+    level: float
+    rise: float  # [s]
+    hold: float  # [s]
+    rest: float  # [s]
+
+    def pause(self, channels: int) -> np.ndarray:
+        """(rows, channels) at rest, which come before a round of probes."""
+        return _hold(np.zeros(channels), self.rest)
+
+    def shares(self, channel: int, channels: int) -> np.ndarray:
+        top = self.level * np.eye(channels)[channel]
+        rising = _move(0 * top, top, self.rise)
+        return np.vstack([rising, _hold(top, self.hold), top - rising, self.pause(channels)])
+
+
+def probes(swing: float, quick: bool) -> list[Probe]:
+    """A brief probe for every channel, then longer and higher ones for those in doubt."""
+    rise = float(np.clip(1.3 / swing, 0.5, 2.0))
+    low, *higher = PROBE_LEVELS
+    first = Probe(low, 0.6 * rise, 0.6, 0.4) if quick else Probe(low, rise, 1.3, 0.8)
+    return [first, *(Probe(level, max(rise, 0.8), 3.0, 2.0) for level in higher)]
+
+
+def main_program(channels: int, swing: float, quick: bool, spent: float) -> np.ndarray:
+    """(rows, channels) from rest to rest, for after the probes, which took `spent` [s]."""
+    duration = 20 + 3.5 * channels if quick else 55 + 10 * channels
+    duration = min(duration, _LONGEST * max(channels / 9, 1) - spent)
+    fresh = VALIDATION * (spent + duration)
+    time = duration - fresh
+    # A smooth move that lasts two swings or more leaves under a tenth of itself as ringing.
+    move = float(np.clip(2.0 / swing, 1.5, 5.0) if quick else np.clip(2.4 / swing, 1.9, 6.0))
+    random = np.random.default_rng(0)
+    middle = random.uniform(0.3, 0.5, channels)
+
+    ramps = _ramps(channels, 0.32 * time, move)
+    poses = _poses(channels, 0.30 * time, move, random)
+    parts = [
+        ramps,
+        poses,
+        _creep(poses[-1], middle, 0.14 * time, move),
+        middle + _steps(channels, 0.11 * time, random),
+        middle + _sweeps(channels, 0.13 * time, swing, random),
+    ]
+    # On a slow arm the parts can outlast their shares.
+    fresh = VALIDATION / (1 - VALIDATION) * (spent + DT * sum(map(len, parts)))
+    return np.vstack([*parts, _wander(middle, fresh, move, random)])
+
+
+def _clock(duration: float) -> np.ndarray:
+    """(rows, 1) [s]."""
+    return np.arange(round(duration / DT))[:, None] * DT
+
+
+def _hold(pose: np.ndarray, duration: float) -> np.ndarray:
+    return np.tile(pose, (round(duration / DT), 1))
+
+
+def _move(start: np.ndarray, end: np.ndarray, duration: float) -> np.ndarray:
+    return start + smoothstep(_clock(duration) / duration) * (end - start)
+
+
+def _through(poses: np.ndarray, duration: float) -> np.ndarray:
+    each = duration / (len(poses) - 1)
+    return np.vstack([_move(poses[i], poses[i + 1], each) for i in range(len(poses) - 1)])
+
+
+def _groups(channels: int, most: float) -> np.ndarray:
+    """(groups, channels) of 0 and 1: each channel alone if `most` allows, or else a few at once."""
+    count, index = int(np.clip(most, 1, channels)), np.arange(channels)
+    # Chambers that are likely in line go to different groups, or the arm would curl right up.
+    group = (index + index // count * (count % 3 == 0)) % count
+    return np.eye(count)[group].T
+
+
+def _ramps(channels: int, duration: float, move: float) -> np.ndarray:
+    """Up from rest and down again, for hysteresis loops and ballooning. Lower loops come first."""
+    loops = duration / (2 * move)
+    groups = _groups(channels, loops)
+    rounds = int(np.clip(loops / len(groups), 1, 3))
+    tops = np.vstack([groups * _HIGHEST * (i + 1) / rounds for i in range(rounds)])
+    poses = np.zeros((2 * len(tops) + 1, channels))
+    poses[1::2] = tops
+    return _through(poses, max(duration, 2 * move))
+
+
+def _poses(channels: int, duration: float, move: float, random: np.random.Generator) -> np.ndarray:
+    """All channels at once, for their coupling. Each visits every level once."""
+    count = max(int(duration / move), 2)
+    levels = np.transpose([random.permutation(count) for _ in range(channels)]) / (count - 1)
+    poses = np.vstack([np.zeros(channels), 0.9 * _HIGHEST * levels])
+    return _through(poses, max(duration, count * move))
+
+
+def _creep(start: np.ndarray, end: np.ndarray, duration: float, move: float) -> np.ndarray:
+    """A long hold, far from the pose before it."""
+    pose = np.where(start < 0.4, 0.7, 0.1)
+    held = _hold(pose, max(duration - 2 * move, 2.0))
+    return np.vstack([_move(start, pose, move), held, _move(pose, end, move)])
+
+
+def _steps(channels: int, duration: float, random: np.random.Generator) -> np.ndarray:
+    """Each channel steps up once and down once, so its ringing stays within two steps' size."""
+    groups = _groups(channels, duration / 1.4)
+    poses = _STEP * np.cumsum(np.vstack([groups, -groups]), axis=0)
+    waits = random.uniform(0.8, 1.2, len(poses))  # uneven, so as not to beat time with the swing
+    waits *= duration / waits.sum()
+    return np.vstack([_hold(pose, wait) for pose, wait in zip(poses, waits, strict=True)])
+
+
+def _sweeps(
+    channels: int, duration: float, swing: float, random: np.random.Generator
+) -> np.ndarray:
+    """Up through the first swings' frequencies and, given the time, down in another shape."""
+    # An arm file leaves out hoses, markers and fittings, so it tends to guess too high.
+    low, high = min(swing / 3.5, 1.5), min(4 * swing, _FASTEST)
+    cone = math.tau / 3 * np.arange(channels)
+    if duration < 10:
+        return _sweep(low, high, duration, cone)
+    mixed = random.uniform(0, math.tau, channels)
+    return np.vstack(
+        [_sweep(low, high, duration / 2, cone), _sweep(high, low, duration / 2, mixed)]
+    )
+
+
+def _sweep(first: float, last: float, duration: float, phases: np.ndarray) -> np.ndarray:
+    """From one frequency to another [Hz], at a size that is safe wherever the resonance lies."""
+    times, rate = _clock(duration), math.log(last / first) / duration
+    frequency = first * np.exp(rate * times)
+    # The peak gain of an undamped swing that is swept through at this rate, by Fresnel's integral.
+    gain = np.minimum(1.17 * math.pi * np.sqrt(frequency / abs(rate)), 0.5 / _LEAST_DAMPING)
+    fade = smoothstep(np.minimum(times, duration - times) / (0.1 * duration))
+    return _RESONANCE / gain * fade * np.sin(math.tau * (frequency - first) / rate + phases)
+
+
+def _wander(
+    start: np.ndarray, duration: float, move: float, random: np.random.Generator
+) -> np.ndarray:
+    """Drifting loops that never stop, as on a tracked path, and then down to rest."""
+    times, channels = _clock(duration), len(start)
+    lap = max(3.5 * move, 6.0)
+    loops = 0.22 * np.sin(math.tau * (times / lap + np.arange(channels) / 3))
+    periods, phases = lap * random.uniform(1.3, 3, channels), random.random(channels)
+    path = 0.4 + loops + 0.15 * np.sin(math.tau * (times / periods + phases))
+    blend = min(move, duration / 2.5)
+    venting = smoothstep((0.96 * duration - times) / blend)
+    return venting * (start + smoothstep(times / blend) * (path - start))
