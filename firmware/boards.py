@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from continuum.errors import InputError, suggest
 
+LED_PIN = 13  # the bootloader blinks it, so it may drive nothing
+
 
 class BoardModel(NamedTuple):
     name: str
@@ -34,7 +36,7 @@ BOARDS = {
         digital_pins=(*range(2, 13), *range(14, 20), *range(22, 54)),
         pwm_pins={
             2: "3B", 3: "3C", 5: "3A", 6: "4A", 7: "4B", 8: "4C",
-            11: "1A", 12: "1B", 13: "1C", 44: "5C", 45: "5B", 46: "5A",
+            11: "1A", 12: "1B", 44: "5C", 45: "5B", 46: "5A",
         },
         ports=(  # noqa: SIM905
             "E0 E1 E4 E5 G5 E3 H3 H4 H5 H6 B4 B5 B6 B7 J1 J0 H1 H0 D3 D2 D1 D0 A0 A1 A2 A3 A4 "

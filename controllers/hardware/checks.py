@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from continuum.errors import InputError
+from firmware.boards import LED_PIN
 from firmware.protocol import PRESSURE_UNIT, VOLTS_A_COUNT
 from firmware.wiring import FULL_SCALE, HIGHEST_PRESSURE, ChannelWiring, Wiring
 
@@ -52,6 +53,8 @@ def check_pins(wiring: Wiring) -> None:
     def claim(user: str, name: str, number: int, usable: Collection[int], why: str = "") -> None:
         place = f"{name}{number}"
         if number not in usable:
+            if place == f"pin {LED_PIN}":
+                why = ": the bootloader blinks it at every reset"
             choices = (", A" if name == "input A" else ", ").join(map(str, usable))
             raise InputError(
                 f"{user}: {place} cannot serve on the {board.name}{why}. Use {name}{choices}."

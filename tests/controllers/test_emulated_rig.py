@@ -24,7 +24,7 @@ MIXED = [
 ]
 PWM = [
     {"pwm": pin, "input": f"A{index}"}
-    for index, pin in enumerate([2, 3, 5, 6, 7, 8, 11, 12, 13, 44, 45, 46])
+    for index, pin in enumerate([2, 3, 5, 6, 7, 8, 11, 12, 44, 45, 46])
 ]
 
 
@@ -38,7 +38,7 @@ def emulated(file):
         PARTS | {"board": "uno", "emergency_stop": 8, "channels": MIXED},
         PARTS | {"board": "mega", "amplifier": 2, "spare_inputs": ["A15"], "channels": PWM},
     ],
-    ids=["every output on a Uno", "twelve PWM on a Mega"],
+    ids=["every output on a Uno", "eleven PWM on a Mega"],
 )
 def test_each_kind_of_output_reaches_its_pressure(rig):
     wanted = np.linspace(75e3, 10e3, len(rig["channels"]))

@@ -143,6 +143,7 @@ REFUSED = [
     ([DAC, DAC.replace("A0", "A1")], {}, "channels[2]: DAC 0x58 output 0 is already used"),
     (['valves = [24, 24], input = "A0"'], {}, "valves[2]: pin 24 is already used"),
     (['pwm = 9, input = "A0"'], {}, "pwm: pin 9 cannot serve on the mega: it has no 16-bit timer"),
+    (['pwm = 13, input = "A0"'], {}, "pwm: pin 13 cannot serve on the mega: the bootloader blinks"),
     (['pwm = 11, output = 1, input = "A0"'], {}, "'output' has no meaning with 'pwm'. Remove"),
     ([f"{DAC}, pwm = 11"], {}, "channels[1]: give exactly one of"),
     ([DAC.replace("= 0,", "= 2,")], {}, "'output': 0 or 1 on a GP8403"),

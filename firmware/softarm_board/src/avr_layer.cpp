@@ -22,10 +22,11 @@ struct PwmPin {
 
 #if defined(__AVR_ATmega2560__)
 constexpr uint8_t kModel = 1, kChannels = 12;
+// Pin 13 has a timer too, but the bootloader blinks it, which would ask for full pressure.
 const PwmPin kPwmPins[] = {
-    PWM_PIN(11, 1, A), PWM_PIN(12, 1, B), PWM_PIN(13, 1, C), PWM_PIN(5, 3, A),
-    PWM_PIN(2, 3, B),  PWM_PIN(3, 3, C),  PWM_PIN(6, 4, A),  PWM_PIN(7, 4, B),
-    PWM_PIN(8, 4, C),  PWM_PIN(46, 5, A), PWM_PIN(45, 5, B), PWM_PIN(44, 5, C)};
+    PWM_PIN(11, 1, A), PWM_PIN(12, 1, B), PWM_PIN(5, 3, A), PWM_PIN(2, 3, B),
+    PWM_PIN(3, 3, C),  PWM_PIN(6, 4, A),  PWM_PIN(7, 4, B), PWM_PIN(8, 4, C),
+    PWM_PIN(46, 5, A), PWM_PIN(45, 5, B), PWM_PIN(44, 5, C)};
 #elif defined(__AVR_ATmega328P__)
 constexpr uint8_t kModel = 2, kChannels = 6;
 const PwmPin kPwmPins[] = {PWM_PIN(9, 1, A), PWM_PIN(10, 1, B)};
