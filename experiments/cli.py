@@ -12,7 +12,7 @@ import typer
 from continuum.errors import InputError, SoftarmError, SoftarmWarning
 from experiments.commands import arms, cad, calibration, demo, hardware, materials, solid, tracking
 from experiments.commands.console import say
-from experiments.commands.outputs import cache_folder
+from firmware.cache import cache_folder
 
 app = typer.Typer(
     add_completion=False,

@@ -11,6 +11,8 @@ import serial.tools.list_ports
 from continuum.errors import InputError, RigError
 from firmware.protocol import BAUD, Decoder, Message, encode
 
+# Names that stand for an emulated board in place of a port.
+LOCKSTEP, REAL_TIME = "emulated", "emulated-realtime"
 # The USB vendors of Arduinos and their clones: Arduino (two), WCH, FTDI and Silicon Labs.
 _VENDORS = {0x2341, 0x2A03, 0x1A86, 0x0403, 0x10C4}
 _MOST_READS = 256  # a call: a megabyte, far beyond any system's buffer

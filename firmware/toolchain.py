@@ -9,9 +9,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-import platformdirs
-
 from continuum.errors import SoftarmError
+from firmware.cache import cache_folder
 
 _REMEDY = (
     "Install the Arduino IDE with its 'Arduino AVR Boards' package, or on Debian and Ubuntu: "
@@ -60,8 +59,7 @@ def run_tool(command: Sequence[str | Path], failure: str, timeout: float = 300) 
 def cached(name: str, sources: Iterable[Path], make: Callable[[Path], None]) -> Path:
     """The file that `make` writes to the path it is given, made anew when a source changes."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
-    root = os.environ.get("SOFTARM_CACHE") or platformdirs.user_cache_dir("softarm")
-    result = Path(root).resolve() / "firmware" / digest[:16] / name
+    result = cache_folder("firmware") / digest[:16] / name
     if not result.exists():
         result.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=result.parent) as work:

@@ -20,7 +20,6 @@ from firmware.wiring import Wiring
 if TYPE_CHECKING:
     from controllers.rigs.plant import MovingArm
 
-LOCKSTEP, REAL_TIME = "emulated", "emulated-realtime"
 _ARM_STEP = 0.01  # [s]
 
 

@@ -9,13 +9,14 @@ import numpy as np
 import continuum
 from continuum.arm.fitted import SimulatedPlant
 from continuum.errors import InputError, suggest
-from controllers.hardware.emulated import LOCKSTEP, REAL_TIME, EmulatedRig, rig_for
+from controllers.hardware.emulated import EmulatedRig, rig_for
 from controllers.hardware.rig_file import RigFile, load_rig
 from controllers.hardware.serial_rig import SerialRig
 from controllers.rigs.base import Rig
 from controllers.rigs.custom import load_class
 from controllers.rigs.plant import MovingArm, plant_model, plant_of
 from controllers.rigs.simulated import SimulatedRig
+from firmware.port import LOCKSTEP, REAL_TIME
 
 
 class RigChoice(NamedTuple):

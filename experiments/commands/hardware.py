@@ -13,6 +13,7 @@ from continuum.files.disk import write_atomically
 from experiments.commands.console import listed, say, show_result
 from experiments.commands.options import Json, Overwrite, pressures_within, quantities
 from experiments.commands.outputs import check_output, mark_as_output
+from firmware.port import LOCKSTEP, REAL_TIME, Port, find_port
 
 if TYPE_CHECKING:
     from controllers.hardware.rig_file import RigFile
@@ -55,7 +56,6 @@ def flash(board: Board = "mega", port: PortName = None) -> None:
 
 
 def _rig_file(name: str, port: str | None) -> "RigFile":
-    from controllers.hardware.emulated import LOCKSTEP, REAL_TIME
     from controllers.hardware.rig_file import EXAMPLE, load_rig
 
     if name.lower() in (LOCKSTEP, REAL_TIME):
@@ -65,7 +65,7 @@ def _rig_file(name: str, port: str | None) -> "RigFile":
 
 
 def _opened(file: "RigFile") -> contextlib.AbstractContextManager["SerialRig"]:
-    from controllers.hardware.emulated import LOCKSTEP, REAL_TIME, EmulatedRig
+    from controllers.hardware.emulated import EmulatedRig
     from controllers.hardware.serial_rig import SerialRig
     from controllers.rigs.session import opened
 
@@ -136,9 +136,8 @@ def vent(
 ) -> None:
     """Open every exhaust now, even during another program's run."""
     from firmware.driver import Driver, WallClock
-    from firmware.port import Port, find_port
 
-    emulated = ("emulated", "emulated-realtime")
+    emulated = (LOCKSTEP, REAL_TIME)
     if rig and not port and rig.lower() not in emulated:
         from continuum.files.schema import read_toml
 

@@ -10,16 +10,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import platformdirs
-
 from continuum.errors import InputError
-
-
-def cache_folder(name: str) -> Path:
-    root = os.environ.get("SOFTARM_CACHE") or platformdirs.user_cache_dir("softarm")
-    folder = Path(root) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+from firmware.cache import cache_folder
 
 
 def _fingerprint(path: Path) -> Path:
