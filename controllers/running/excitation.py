@@ -13,14 +13,14 @@ from controllers.motion.planning import smoothstep
 
 DT = 0.01  # [s]
 VALIDATION = 0.15  # the share of the whole recording's time, at its end, that is fresh motion
-PROBE_LEVELS = (0.15, 0.3, 0.6)  # a channel goes on to the next only while it is in doubt
+PROBE_LEVELS = (0.15, 0.3, 0.5)  # a channel goes on to the next only while it is in doubt
 
 _HIGHEST = 0.9
 _STEP = 0.08
 _RESONANCE = 0.15  # the largest swing of a sweep, as the static pressure that bends as far
 _LEAST_DAMPING = 0.01
 _FASTEST = 15.0  # that regulators, trackers and the loop can follow [Hz]
-_LONGEST = 295.0  # for up to nine channels, with every repeated probe [s]
+_LONGEST = 280.0  # for nine channels, with repeated probes; slow arms overrun it a little [s]
 
 
 class Probe(NamedTuple):
@@ -30,6 +30,7 @@ class Probe(NamedTuple):
     rise: float  # [s]
     hold: float  # [s]
     rest: float  # [s]
+    swing: float  # [Hz]
 
     def pause(self, channels: int) -> np.ndarray:
         """(rows, channels) at rest, which come before a round of probes."""
@@ -45,18 +46,18 @@ def probes(swing: float, quick: bool) -> list[Probe]:
     """A brief probe for every channel, then longer and higher ones for those in doubt."""
     rise = float(np.clip(1.3 / swing, 0.5, 2.0))
     low, *higher = PROBE_LEVELS
-    first = Probe(low, 0.6 * rise, 0.6, 0.4) if quick else Probe(low, rise, 1.3, 0.8)
-    return [first, *(Probe(level, max(rise, 0.8), 3.0, 2.0) for level in higher)]
+    first = Probe(low, 0.85 * rise, 0.6, 0.4, swing) if quick else Probe(low, rise, 1.3, 0.8, swing)
+    return [first, *(Probe(level, min(max(rise, 0.8), 1.8), 3.0, 2.0, swing) for level in higher)]
 
 
 def main_program(channels: int, swing: float, quick: bool, spent: float) -> np.ndarray:
     """(rows, channels) from rest to rest, for after the probes, which took `spent` [s]."""
-    duration = 20 + 3.5 * channels if quick else 55 + 10 * channels
+    duration = 20 + 3 * channels if quick else 55 + 10 * channels
     duration = min(duration, _LONGEST * max(channels / 9, 1) - spent)
     fresh = VALIDATION * (spent + duration)
     time = duration - fresh
     # A smooth move that lasts two swings or more leaves under a tenth of itself as ringing.
-    move = float(np.clip(2.0 / swing, 1.5, 5.0) if quick else np.clip(2.4 / swing, 1.9, 6.0))
+    move = float(np.clip(2.0 / swing, 1.5, 5.0) if quick else np.clip(2.4 / swing, 1.9, 5.0))
     random = np.random.default_rng(0)
     middle = random.uniform(0.3, 0.5, channels)
 
@@ -170,5 +171,5 @@ def _wander(
     periods, phases = lap * random.uniform(1.3, 3, channels), random.random(channels)
     path = 0.4 + loops + 0.15 * np.sin(math.tau * (times / periods + phases))
     blend = min(move, duration / 2.5)
-    venting = smoothstep((0.96 * duration - times) / blend)
+    venting = smoothstep((duration - 0.4 - times) / blend)
     return venting * (start + smoothstep(times / blend) * (path - start))

@@ -1,24 +1,28 @@
 """Recording a log to calibrate from."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import continuum
-from continuum.errors import InputError
+from continuum.errors import InputError, RigError, warn
 from continuum.files.disk import PathLike
 from continuum.models.body import body_of
 from continuum.models.rod.sizing import slowest_swing
 from controllers.laws.feedforward import Feedforward
 from controllers.motion.planning import Plan
-from controllers.rigs.base import Rig
+from controllers.rigs.base import Reading, Rig
 from controllers.rigs.choice import choose_rig
 from controllers.rigs.session import opened
-from controllers.running.excitation import DT, main_program, probes
-from controllers.running.folder import Recorder
+from controllers.running.diagnosis import Verdict, describe, diagnose
+from controllers.running.excitation import DT, Probe, main_program, probes
+from controllers.running.folder import Recorder, check_unused
 from controllers.running.loop import run_loop
+from controllers.running.response import Response, response_to
 
 
 def swing_of(arm: continuum.Arm) -> float:
@@ -56,22 +60,101 @@ def record_calibration(
 ) -> continuum.Log:
     """Move the arm through its range on a rig, as `track` names them, and return the log.
 
-    The log is saved in a new `folder`. Every channel keeps to the arm's lowest limit.
+    The log is saved in a new `folder`. Every channel keeps to the arm's lowest limit, and is first
+    probed alone at low pressure. A clear fault there raises RigError, and a doubt gives a warning.
+    A `quick` recording has the same parts in 40% of the time.
     """
-    choice = choose_rig(rig, arm, seed)
-    if not choice.sees_tip:
-        raise InputError(
-            f"{choice.name}: a rig file has no tip sensor, so there is nothing to calibrate from. "
-            "Join it to your tracker in a class, as docs/hardware.md shows, and give file.py:Class."
-        )
-    limits = np.minimum(choice.limits, arm.limits.min())
-    plan = calibration_program(limits, swing_of(arm), quick=quick)
-    settings = {"program": "calibration", "rate": "100 Hz"}
-    with (
-        opened(choice.open) as live,
-        contextlib.closing(Recorder(folder, arm, choice, settings)) as recorder,
-    ):
-        run_loop(
-            live, Feedforward(plan.times, plan.pressures), plan, limits, DT, recorder, progress
-        )
+    with contextlib.ExitStack() as stack:
+        if not isinstance(rig, str):  # open already, so it is vented even if it is refused
+            stack.enter_context(opened(lambda: rig))
+        choice = choose_rig(rig, arm, seed)
+        if not choice.sees_tip:
+            raise InputError(
+                f"{choice.name}: a rig file has no tip sensor, so there is nothing to calibrate "
+                "from. Join it to your tracker in a class, as docs/hardware.md shows, and give "
+                "file.py:Class."
+            )
+        check_unused(folder)
+        limits, swing = np.minimum(choice.limits, arm.limits.min()), swing_of(arm)
+        nominal = calibration_program(limits, swing, quick=quick).times[-1]
+        settings = {"program": "quick calibration" if quick else "calibration", "rate": "100 Hz"}
+
+        live = stack.enter_context(opened(choice.open)) if isinstance(rig, str) else rig
+        recorder = stack.enter_context(contextlib.closing(_Listener(folder, arm, choice, settings)))
+        player = _Player(live, limits, recorder, progress or (lambda _: None), nominal)
+        length = sum(segment.length + segment.cap.length for segment in arm.chain)
+        _probe_channels(player, probes(swing, quick), length)
+        player.play(main_program(len(limits), swing, quick, player.spent), last=True)
     return continuum.read_log(recorder.path, ("times", "pressures", "tip"))
+
+
+class _Listener(Recorder):
+    """A recorder that also keeps the readings at hand, for the probes."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.readings: list[Reading] = []
+        self.listening = True
+
+    def write(self, reading: Reading, commands: np.ndarray, target: np.ndarray) -> None:
+        super().write(reading, commands, target)
+        if self.listening:
+            self.readings.append(reading)
+
+
+@dataclasses.dataclass
+class _Player:
+    """Plays programs, each from rest to rest, one after another into one log."""
+
+    rig: Rig
+    limits: np.ndarray  # (channels,) [Pa]
+    recorder: _Listener
+    progress: Callable[[float], None]
+    nominal: float  # the whole recording's time, if no probe is repeated [s]
+    spent: float = 0.0  # [s]
+    shown: float = 0.0  # of the progress
+
+    def play(self, shares: np.ndarray, *, last: bool = False) -> float:
+        """Returns the rig's clock at the first row [s]."""
+        plan, duration, shown = _plan(shares * self.limits), DT * len(shares), self.shown
+        self.shown = 1.0 if last else shown + (1 - shown) * duration / self.nominal
+        self.spent += duration
+        self.recorder.listening = not last
+        return run_loop(
+            self.rig,
+            Feedforward(plan.times, plan.pressures),
+            plan,
+            self.limits,
+            DT,
+            self.recorder,
+            lambda share: self.progress(shown + min(share, 1) * (self.shown - shown)),
+        )
+
+
+def _probe_channels(player: _Player, rounds: list[Probe], length: float) -> None:
+    """Probe each channel, and again those in doubt. The arm is `length` long [m]."""
+    count, readings = len(player.limits), player.recorder.readings
+    responses: list[list[Response]] = [[] for _ in range(count)]
+    doubted = list(range(count))
+    kept = f"The arm is vented, and the recording is kept in {player.recorder.path}."
+    for probe in rounds:
+        resting = len(readings)
+        player.play(probe.pause(count))
+        for channel in doubted:
+            recent, resting = resting, len(readings)
+            start = player.play(probe.shares(channel, count))
+            asked = probe.level * player.limits[channel]
+            responses[channel].append(response_to(probe, asked, readings[recent:], start))
+        if not any(np.isfinite(reading.tip[0]) for reading in reversed(readings)):
+            raise RigError(
+                f"no tip was seen in {player.spent:.0f} s of probing. Check that the marker is in "
+                f"the tracker's view, and that the rig gives it as Reading.tip. {kept}"
+            )
+        findings = diagnose(responses, length)
+        if any(finding.verdict is Verdict.STOP for finding in findings.values()):
+            raise RigError(f"the probe found a fault.\n{describe(findings)}\n{kept}")
+        doubted = [i for i, finding in findings.items() if finding.verdict is Verdict.AGAIN]
+        if not doubted:
+            break
+    if findings:
+        warn(f"the probe left a doubt, and the recording goes on.\n{describe(findings)}")
