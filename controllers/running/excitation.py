@@ -52,7 +52,7 @@ def probes(swing: float, quick: bool) -> list[Probe]:
 
 def main_program(channels: int, swing: float, quick: bool, spent: float) -> np.ndarray:
     """(rows, channels) from rest to rest, for after the probes, which took `spent` [s]."""
-    duration = 20 + 3 * channels if quick else 55 + 10 * channels
+    duration = 20.0 + 3 * channels if quick else 55.0 + 10 * channels
     duration = min(duration, _LONGEST * max(channels / 9, 1) - spent)
     fresh = VALIDATION * (spent + duration)
     time = duration - fresh
