@@ -9,6 +9,7 @@ from .errors import (
     SoftarmError,
     SoftarmWarning,
 )
+from .exports.importing import import_log
 from .files.log import Log, read_log, write_log
 from .inverse import Solution, solve_ik
 from .models.base import Model
@@ -33,6 +34,7 @@ __all__ = [
     "Trajectory",
     "calibrate",
     "example_file",
+    "import_log",
     "load_arm",
     "model",
     "read_log",

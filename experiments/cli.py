@@ -12,6 +12,7 @@ import typer
 from continuum.errors import InputError, SoftarmError, SoftarmWarning
 from experiments.commands import arms, cad, calibration, demo, hardware, materials, solid, tracking
 from experiments.commands.console import say
+from experiments.commands.conversion import convert
 from firmware.cache import cache_folder
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ for command in (
     arms.simulate,
     solid.compare,
     cad.cad,
+    convert,
     calibration.calibrate,
     tracking.track,
     hardware.ports,

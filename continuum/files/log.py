@@ -9,10 +9,13 @@ import numpy as np
 
 from continuum.errors import InputError, warn
 from continuum.files.disk import PathLike, write_atomically
-from continuum.files.table import NumberTable, format_row, read_table
+from continuum.files.table import NumberTable, format_rows, read_table
 from continuum.files.units import UNITS, unit_size, usual_unit
 
-_EXAMPLE = "time [s],p1 [kPa],p2 [kPa],p3 [kPa],x [mm],y [mm],z [mm]"
+_EXAMPLE = (
+    "time [s],p1 [kPa],p2 [kPa],p3 [kPa],x [mm],y [mm],z [mm] "
+    "(or make a log of it with softarm convert)"
+)
 _KINDS = {
     re.compile(r"(tip_)?time"): "time",
     re.compile(r"p\d{1,4}(_cmd)?"): "pressure",
@@ -21,7 +24,7 @@ _KINDS = {
     re.compile(r"q[wxyz]"): "",
 }
 # In SI. Beyond these, a number is a wrong unit or a tracker's code for a lost marker.
-_LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "": 1e3}
+LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "": 1e3}
 _NEEDS = {
     "times": "a 'time [s]' column",
     "pressures": "pressure columns, 'p1 [kPa]' and on",
@@ -108,8 +111,7 @@ def hold_through_gaps(values: np.ndarray) -> np.ndarray:
 
 
 def format_columns(columns: dict[str, np.ndarray]) -> str:
-    rows = np.column_stack(list(columns.values())).tolist()
-    return ",".join(columns) + "\n" + "".join(map(format_row, rows))
+    return ",".join(columns) + "\n" + format_rows(np.column_stack(list(columns.values())))
 
 
 def write_log(log: Log, path: PathLike) -> None:
@@ -122,6 +124,20 @@ def _kind(name: str) -> str | None:
 
 def read_log(path: PathLike, needs: Collection[str] = ()) -> Log:
     """Read a CSV log. `needs` names what it must hold: 'times', 'pressures' or 'tip'."""
+    try:
+        return _read_log(path, needs)
+    except InputError:
+        from continuum.exports.layouts import export_kind
+
+        if kind := export_kind(path):
+            raise InputError(
+                f"{path}: is {kind}, not a softarm log. Make a log of it with: "
+                f"softarm convert {path} --tip NAME -o log.csv"
+            ) from None
+        raise
+
+
+def _read_log(path: PathLike, needs: Collection[str]) -> Log:
     table = read_table(path, lambda name: _kind(name) is not None, _EXAMPLE)
     values = _in_si(table, path)
     others = f" Not understood: {', '.join(table.others[:12])}." if table.others else ""
@@ -164,7 +180,7 @@ def read_log(path: PathLike, needs: Collection[str] = ()) -> Log:
             "for motion in a plane, fill in the constant."
         )
     if "times" in needs:
-        _check_times(log)
+        check_times(log)
     return log
 
 
@@ -184,17 +200,18 @@ def _in_si(table: NumberTable, path: PathLike) -> dict[str, np.ndarray]:
             size = unit_size(unit, kind) if kind and unit else 1.0
         except InputError as error:
             raise InputError(f"{path}, column '{name}': {error}") from None
-        if (absurd := np.abs(numbers) > _LARGEST[kind] / size).any():
+        if (absurd := np.abs(numbers) > LARGEST[kind] / size).any():
             row = absurd.argmax()
             raise InputError(
                 f"{path}, line {table.lines[row]}, column '{name}': {numbers[row]:g} is too large. "
                 "Check the column's unit; if it marks a missing value, leave the cell empty."
             )
-        values[name] = numbers * size
+        numbers *= size  # in place, as a long log is most of the memory in use
+        values[name] = numbers
     return values
 
 
-def _check_times(log: Log) -> None:
+def check_times(log: Log) -> None:
     if np.isnan(log.times).any():
         row = int(np.isnan(log.times).argmax())
         raise InputError(f"{log.place(row)}: the time is missing. Fill it in or delete the row.")

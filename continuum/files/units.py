@@ -49,9 +49,14 @@ _WORDS = {
     "inche": "in",
     "psig": "psi",
     "barg": "bar",
+    "kpag": "kpa",
     "sec": "s",
+    "msec": "ms",
     "second": "s",
     "millisecond": "ms",
+    "microsecond": "us",
+    "nanosecond": "ns",
+    "minute": "min",
     "degree": "deg",
     "radian": "rad",
     "lb": "lb",
@@ -69,14 +74,16 @@ def usual_unit(kind: str) -> str:
     return next(iter(UNITS[kind]))
 
 
+def is_unit(unit: str, kind: str) -> bool:
+    # The one place where case carries meaning: milli and mega are nine orders apart.
+    return not unit.startswith("mPa") and _plain(unit) in map(_plain, UNITS[kind])
+
+
 def unit_size(unit: str, kind: str) -> float:
     """The SI value of one `unit`, which must measure `kind`. Letter case is free."""
-    # The one place where case carries meaning: milli and mega are nine orders apart.
-    if not unit.startswith("mPa"):
-        for name, size in UNITS[kind].items():
-            if _plain(name) == _plain(unit):
-                return size
-    raise InputError(f"'{unit}' is not a unit of {kind}. Use one of: {', '.join(UNITS[kind])}.")
+    if not is_unit(unit, kind):
+        raise InputError(f"'{unit}' is not a unit of {kind}. Use one of: {', '.join(UNITS[kind])}.")
+    return next(size for name, size in UNITS[kind].items() if _plain(name) == _plain(unit))
 
 
 def parse_quantity(text: str, kind: str, *, bare: bool = False) -> float:

@@ -7,7 +7,7 @@ import pytest
 from continuum.errors import InputError, SoftarmWarning
 from continuum.files.disk import write_atomically
 from continuum.files.log import Log, read_log, write_log
-from continuum.files.table import SIZE_LIMIT_MB
+from continuum.files.sheet import SIZE_LIMIT_MB
 
 HEADER = "time [s],p1 [kPa],p2 [kPa],x [mm],y [mm],z [mm]\n"
 ROWS = "0,0,0,0.1,-0.2,80.25\n0.5,10.5,2,,,\n1,20,4,-6.5,2.25,82.125\n"
@@ -19,6 +19,7 @@ SAME = {
     "clean": LOG,
     "windows": "\ufeff" + LOG.replace("\n", "\r\n"),
     "decimal commas": LOG.replace(",", ";").replace(".", ","),
+    "unicode text": LOG.replace(",", "\t").encode("utf-16"),
     "tabs": LOG.replace(",", "\t"),
     "capitals": LOG.upper(),
     "round brackets": LOG.replace("[", "(").replace("]", ")"),
@@ -40,7 +41,7 @@ SAME = {
 REFUSED = [
     ("", "no header row was found"),
     (HEADER, "no rows under the header"),
-    (LOG.encode("utf-16"), "Save it as UTF-8"),
+    (b"\x89PNG\0\0", "not a text file"),
     (BARE + ROWS, "column 'time' has no unit. Head it like 'time [s]'"),
     (HEADER + "ms,kPa,kPa,mm,mm,mm\n" + ROWS, "line 2: column 'time' is headed 's', with 'ms'"),
     (LOG.replace("p1 [kPa]", "p1 [V]"), "column 'p1': 'V' is not a unit of pressure"),

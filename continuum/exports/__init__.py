@@ -1,0 +1,1 @@
+"""Trackers' exports and other files of a lab, made into logs."""

@@ -1,0 +1,53 @@
+"""One module for each layout, and the choice between them, which goes by content."""
+
+import contextlib
+from collections.abc import Iterator
+
+from continuum.errors import InputError
+from continuum.exports.layouts import loose, motive, ndi, qualisys, vicon
+from continuum.exports.layouts.binary import read_c3d, read_matlab
+from continuum.exports.layouts.workbook import read_sheet
+from continuum.exports.recording import Recording
+from continuum.files.disk import PathLike, first_bytes
+from continuum.files.sheet import SIZE_LIMIT_MB, Sheet, text_sheets
+
+_TRACKERS = (motive, vicon, qualisys, ndi)
+_C3D, _MATLAB, _WORKBOOK = "a C3D file", "a MATLAB file", "a workbook"
+
+
+def read_recording(path: PathLike, sheet_name: str | None = None) -> Recording:
+    kind = _binary_kind(path)
+    if sheet_name is not None and kind != _WORKBOOK:
+        raise InputError(f"{path}: is not a workbook, so it has no sheet '{sheet_name}'.")
+    if kind == _C3D:
+        return read_c3d(path, kind)
+    if kind == _MATLAB:
+        return read_matlab(path, kind)
+    sheets = [read_sheet(path, sheet_name)] if kind else text_sheets(path)
+    for sheet in sheets:
+        for tracker in _TRACKERS:
+            if tracker.recognises(sheet):
+                return tracker.read(sheet)
+    return loose.read(sheets[0])
+
+
+def export_kind(path: PathLike) -> str | None:
+    """Like 'a Vicon export', for a readable file in one of the layouts that have a name."""
+    with contextlib.suppress(InputError):
+        return _binary_kind(path) or next(_tracker_names(text_sheets(path)), None)
+    return None
+
+
+def _tracker_names(sheets: list[Sheet]) -> Iterator[str]:
+    return (tracker.NAME for sheet in sheets for tracker in _TRACKERS if tracker.recognises(sheet))
+
+
+def _binary_kind(path: PathLike) -> str | None:
+    start = first_bytes(path, SIZE_LIMIT_MB)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path}: an old or encrypted workbook. Save it as .xlsx or as CSV.")
+    if start.startswith(b"PK\3\4"):
+        return _WORKBOOK
+    if str(path).lower().endswith(".mat") or (start.startswith(b"MATLAB") and b"MAT-file" in start):
+        return _MATLAB
+    return _C3D if start[1:2] == b"\x50" and start[0] < 32 and b"\0" in start else None

@@ -1,0 +1,184 @@
+"""Cells to columns of numbers, a batch of rows at a time."""
+
+import array
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from continuum.errors import InputError, warn
+from continuum.files.sheet import Row, Sheet
+
+MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_BATCH = 512  # rows: few enough to stay in the processor's cache
+_SPREADSHEET_ERROR = re.compile(r"#(#+|[A-Z¡¿][A-Z/0]*[!?]?)")  # such as #DIV/0! or #N/A
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def number(cell: str) -> float:
+    """NaN for a missing value, and infinity for other text."""
+    try:
+        return float(cell.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return math.nan if cell.strip().lower() in MISSING else math.inf
+
+
+class Cells:
+    """One column as it is read. Its first fault is kept, to be raised only if the column is used.
+
+    `parse` takes the place of `number` for a column of dates or of words.
+    """
+
+    def __init__(self, name: str, parse: Callable[[str], float] | None = None) -> None:
+        self.name, self.parse = name, parse
+        self.numbers = array.array("d")
+        self.fault: str | None = None
+        self.first_comma: tuple[int, str] | None = None
+        self.has_point = False
+        self.may_be_grouped = True
+
+    @property
+    def values(self) -> np.ndarray:
+        """(n,), with NaN where a cell is empty."""
+        if self.fault:
+            raise InputError(self.fault)
+        return np.frombuffer(self.numbers)
+
+    def add(self, cells: Sequence[str], lines: Sequence[int], source: str) -> None:
+        if self.fault:
+            return
+        values = np.array(list(map(self.parse, cells)) if self.parse else self._read(cells, lines))
+        if np.isinf(values).any():
+            row = int(np.isinf(values).argmax())
+            self.fault = (
+                f"{source}, line {lines[row]}, column '{self.name}': '{cells[row][:40]}' is not a "
+                "number. Write a plain number, or leave the cell empty."
+            )
+        self.numbers.frombytes(values.tobytes())
+
+    def _read(self, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
+        self.has_point = self.has_point or "." in "".join(cells)
+        try:
+            filled = [cell or "nan" for cell in cells] if "" in cells else cells
+            return np.fromiter(map(float, filled), float, len(cells))
+        except ValueError:
+            commas = [
+                (n, cell.strip()) for n, cell in zip(lines, cells, strict=True) if "," in cell
+            ]
+            self.first_comma = self.first_comma or next(iter(commas), None)
+            self.may_be_grouped &= all(_GROUPED.fullmatch(cell) for _, cell in commas)
+            return np.fromiter(map(number, cells), float, len(cells))
+
+
+def read_cells(
+    sheet: Sheet,
+    below: int,
+    columns: Mapping[int, Cells],
+    width: int,
+    needed: int | None = None,
+    prepare: Callable[[Iterator[Row]], Iterator[Row]] | None = None,
+) -> np.ndarray:
+    """Fill the columns, keyed by their place in a row, from below a line. Returns the lines (n,).
+
+    A row has at most `width` cells and at least `needed`: by default, up to the last column.
+    `prepare` may change the rows on their way, or end them early.
+    """
+    if not prepare and (count := _read_plain(sheet, below, columns, width)):
+        return below + 1 + np.arange(count)
+    rows = (prepare or iter)(sheet.rows(below, width))
+    body = _body(sheet, rows, width, max(columns) + 1, needed or max(columns) + 1)
+    lines = array.array("q")
+    recent: list[list[str]] = []
+    while batch := list(itertools.islice(body, _BATCH)):
+        numbers, cells = zip(*batch, strict=True)
+        lines.extend(numbers)
+        recent = [*recent, *cells[-11:]][-11:]
+        across = list(zip(*cells, strict=False))
+        for index, column in columns.items():
+            column.add(across[index], numbers, sheet.source)
+    if not lines:
+        raise InputError(
+            f"{sheet.source}: there are no rows under the header. Is it the right file?"
+        )
+    if sheet.is_cut() and len(recent[-1]) == max(columns) + 1 and _ends_early(recent):
+        warn(
+            f"{sheet.source}, line {lines[-1]}: the last number, '{recent[-1][-1]}', may be cut "
+            "short. Check it."
+        )
+    _check_decimal_marks([column for column in columns.values() if not column.fault], sheet)
+    return np.frombuffer(lines, np.int64)
+
+
+def _read_plain(sheet: Sheet, below: int, columns: Mapping[int, Cells], width: int) -> int:
+    """The fast way, for a file of nothing but numbers and empty cells. Returns 0 for any other."""
+    if sheet.separator in ("", " ") or any(column.parse for column in columns.values()):
+        return 0
+    kept = {index: array.array("d") for index in columns}
+    lines, mark, count = itertools.islice(sheet.lines(), below, None), sheet.separator, 0
+    while batch := list(itertools.islice(lines, 8 * _BATCH)):
+        text = "\n" + "".join(batch)
+        if "\n\n" in text or not text.endswith("\n"):
+            return 0
+        for left, right in ((mark, mark), (mark, mark), (mark, "\n"), ("\n", mark)):
+            text = text.replace(left + right, f"{left}nan{right}")
+        try:
+            values = np.loadtxt(text.split("\n"), delimiter=mark, comments=None, ndmin=2)
+        except ValueError:
+            return 0
+        unusual = np.isinf(values).any() or np.isnan(values).all(1).any()
+        if unusual or values.shape != (len(batch), width):
+            return 0
+        count += len(batch)
+        for index, column in kept.items():
+            column.frombytes(values[:, index].tobytes())
+    for index, column in kept.items():
+        columns[index].numbers = column
+    return count
+
+
+def _body(sheet: Sheet, rows: Iterator[Row], width: int, used: int, needed: int) -> Iterator[Row]:
+    """The rows of data, each with at least `used` cells."""
+    for row in rows:
+        line, cells = row
+        if len(cells) == width and cells[0][:1].isdigit():
+            yield row
+            continue
+        if not any(map(str.strip, cells)) or _is_comment(cells, needed):
+            continue
+        short = len(cells) < needed and bool(sheet.separator)
+        if short and sheet.is_cut() and next(rows, None) is None:
+            warn(f"{sheet.source}, line {line}: the last row is cut short. Going on without it.")
+            return
+        if short or any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"{sheet.source}, line {line}: {len(cells)} cells under {width} headings. "
+                "Mend or delete the row; with decimal commas, separate cells by ';'."
+            )
+        yield line, cells + [""] * (used - len(cells))
+
+
+def _is_comment(cells: list[str], needed: int) -> bool:
+    return cells[0].startswith("#") and not (
+        len(cells) >= needed and _SPREADSHEET_ERROR.fullmatch(cells[0])
+    )
+
+
+def _ends_early(rows: list[list[str]]) -> bool:
+    """Whether the very last number has fewer decimals than each of the ten above it."""
+    cells = [row[len(rows[-1]) - 1].strip().replace(",", ".") for row in rows]
+    *above, last = (len(cell.partition(".")[2]) for cell in cells)
+    return len(above) == 10 and cells[-1].lower() not in MISSING and last < min(above)
+
+
+def _check_decimal_marks(columns: list[Cells], sheet: Sheet) -> None:
+    """A comma is a decimal mark unless the file may be using it to group thousands."""
+    commas = [column.first_comma for column in columns if column.first_comma]
+    grouped = sheet.separator != ";" and all(column.may_be_grouped for column in columns)
+    if commas and (grouped or any(column.has_point for column in columns)):
+        line, cell = min(commas)
+        raise InputError(
+            f"{sheet.source}, line {line}: the comma in '{cell}' could be a decimal mark or could "
+            "group thousands. Save the file with one kind of decimal mark and no grouping."
+        )

@@ -1,0 +1,97 @@
+"""Rows of cells in a text file, streamed so that a long file is never held as text."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+
+from continuum.errors import InputError
+from continuum.files.disk import PathLike, open_text
+
+SIZE_LIMIT_MB = 1024
+HEAD_ROWS = 100
+SEPARATORS = ",;\t| "
+NUMBER = re.compile(r"\s*[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_HEAD_CHARACTERS = 2**21
+
+Row = tuple[int, list[str]]  # its line in the file, from 1, and its cells
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    source: str
+    head: list[Row]  # the first rows that are not empty, with their cells stripped
+    rows: Callable[[int, int], Iterator[Row]]  # those below a line, given the table's width
+    separator: str = ""  # none in a workbook, whose rows end at their last value
+    lines: Callable[[], Iterator[str]] = lambda: iter(())  # a text file's, unsplit
+    is_cut: Callable[[], bool] = bool  # once the rows are read: whether the last had no line end
+
+
+def text_sheets(path: PathLike) -> list[Sheet]:
+    """The file as each separator splits it. The one that gives the most numbers comes first."""
+    with open_text(path, SIZE_LIMIT_MB) as file:
+        start = file.read(_HEAD_CHARACTERS)
+    if "\0" in start:
+        raise InputError(f"{path}: not a text file. Save it as CSV (in Excel, 'CSV UTF-8').")
+    start = "".join(itertools.islice(io.StringIO(start), 2 * HEAD_ROWS))
+    sheets = [_text_sheet(path, start, separator) for separator in SEPARATORS]
+    return sorted(sheets, key=_share_of_numbers, reverse=True)
+
+
+def head_of(rows: Iterator[Row]) -> list[Row]:
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return list(itertools.islice((row for row in stripped if any(row[1])), HEAD_ROWS))
+
+
+def _share_of_numbers(sheet: Sheet) -> float:
+    rows = [cells for _, cells in sheet.head[-10:] if len(cells) > 1]
+    shares = [
+        sum(bool(NUMBER.fullmatch(cell)) for cell in cells) / sum(map(bool, cells))
+        for cells in rows
+    ]
+    # A space is also found inside dates and notes, and after the true separator.
+    return sum(shares) * (0.7 if sheet.separator == " " else 1)
+
+
+def _text_sheet(path: PathLike, start: str, separator: str) -> Sheet:
+    last_line = "\n"
+
+    def lines() -> Iterator[str]:
+        nonlocal last_line
+        with open_text(path, SIZE_LIMIT_MB) as file:
+            while batch := file.readlines(2**18):
+                last_line = batch[-1]
+                yield from batch
+
+    def rows(below: int, width: int) -> Iterator[Row]:
+        return _split(lines(), separator, below, width, path)
+
+    try:
+        head = head_of(_split(io.StringIO(start), separator, 0, len(start) + 2, path))
+    except InputError:  # under the wrong separator, a long row is one cell past the csv limit
+        head = []
+    return Sheet(str(path), head, rows, separator, lines, lambda: not last_line.endswith("\n"))
+
+
+def _split(
+    lines: Iterator[str], separator: str, below: int, width: int, path: PathLike
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    end = 0
+    try:
+        for cells in reader:
+            line, end = end + 1, reader.line_num
+            if line <= below:
+                continue
+            if end > line and any("\n" in c and c.count(separator) >= width - 1 for c in cells):
+                raise InputError(
+                    f"{path}, line {line}: a quote opens here and swallows the rows below. "
+                    "Remove it."
+                )
+            yield line, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {end + 1}: not a CSV row ({error}). Check its quotes."
+        ) from None
