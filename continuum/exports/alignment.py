@@ -9,16 +9,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage, optimize, signal
+from scipy import fft, ndimage
 
 from continuum.errors import InputError
+from continuum.exports.response import FLOOR, Response
 from continuum.files.log import Log
 
 _MOST_DRIFT = 5e-3  # an Arduino's ceramic resonator
 _LEAST_OVERLAP = 0.5  # of the shorter recording
 _LEAST_EXPLAINED = 0.6
+_MOST_PEAKS = 8
 _RIVAL = 1.5  # another offset is as good if it leaves less than this many times as much unexplained
-_FLOOR = 1e-3  # of the variance: keeps a stretch at rest from passing for a perfect match
 _REMEDY = "Give --offset SECONDS: the pressures' time less the tracker's, at one instant."
 
 Signal = Callable[[np.ndarray], np.ndarray]  # (n,) times to (n, channels)
@@ -66,14 +67,25 @@ def align(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -
     binned, _ = _means(np.arange(len(inputs)) * fine, inputs, step)
     tried = (_score(times, motion, binned, step, each) for each in drifts)
     scores = max(tried, key=lambda each: each.evidence.max())
-    peaks = _peaks(scores, step, log.source)
-    matches = [
-        _refine(times, motion, inputs, fine, scores.starts[peak], scores.drift, step, drift is None)
-        for peak in peaks
-    ]
     zero = clock[0] - log.times[0]
-    matches = [match._replace(offset=match.offset + zero) for match in matches]
-    return _clear_best(matches, scores.overlap[peaks], step, log.source)
+    response = Response(times, motion, inputs, fine)
+    timings = [
+        response.refine(scores.starts[peak], scores.drift, _MOST_DRIFT if drift is None else 0)
+        for peak in _peaks(scores, step, log.source)
+    ]
+    best = max(timings, key=response.evidence)
+    rivals = [
+        other.start
+        for other in timings
+        if abs(other.start - best.start) > 2 * step and response.ratio(other, best) < _RIVAL
+    ]
+    if rivals:
+        listed = ", ".join(f"{zero + start:.3f}" for start in [best.start, *rivals])
+        raise InputError(
+            f"{log.source}: the clocks cannot be matched, as the motion repeats: offsets such as "
+            f"{listed} s fit about equally. {_REMEDY}"
+        )
+    return Match(zero + best.start, best.drift, 1 - response.unexplained(best))
 
 
 def _means(times: np.ndarray, values: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +121,7 @@ def _score(
     ridge = 1e-6 * counts[:, None, None] * np.eye(x.shape[1])
     left = yy - (xy * np.linalg.solve(xx + ridge, xy)).sum((1, 2))
     total = yy - (xy[:, 0] ** 2).sum(1) / counts
-    floor = _FLOOR * counts
+    floor = FLOOR * counts
     unexplained = ((left + floor) / (total + floor)).clip(1e-9, 1)
     return _Scores(drift, lags * step, unexplained, counts)
 
@@ -129,73 +141,4 @@ def _peaks(scores: _Scores, step: float, source: str) -> list[int]:
     if np.ptp(scores.starts[near]) > max(3.0, 6 * step):
         raise InputError(f"{source}: the motion is too even to match the clocks by. {_REMEDY}")
     peaks = [at for (at,) in ndimage.maximum_position(evidence, stretches, range(1, count + 1))]
-    return sorted(peaks, key=lambda peak: -evidence[peak])[:4]
-
-
-def _clear_best(matches: list[Match], overlaps: np.ndarray, step: float, source: str) -> Match:
-    left = 1 - np.array([match.explained for match in matches]) + _FLOOR
-    best = int((overlaps * np.log(left)).argmin())
-    offsets = [
-        match.offset
-        for index, match in enumerate(matches)
-        if left[index] < _RIVAL * left[best]
-        and (index == best or abs(match.offset - matches[best].offset) > 2 * step)
-    ]
-    if len(offsets) > 1:
-        listed = ", ".join(f"{offset:.3f}" for offset in offsets)
-        raise InputError(
-            f"{source}: the clocks cannot be matched, as the motion repeats: offsets of {listed} s "
-            f"fit about equally. {_REMEDY}"
-        )
-    return matches[best]
-
-
-def _refine(
-    times: np.ndarray,
-    motion: np.ndarray,
-    inputs: np.ndarray,
-    fine: float,
-    start: float,
-    drift: float,
-    step: float,
-    find_drift: bool,
-) -> Match:
-    """With both clocks counted from their first rows. `inputs` (m, k) are `fine` seconds apart."""
-    on_clock = start + times * (1 + drift)
-    inside = np.flatnonzero((on_clock >= 0) & (on_clock <= len(inputs) * fine))
-    inside = inside[:: len(inside) // 4000 + 1]
-    times, motion = times[inside], motion[inside]
-    middle, span = times.mean(), np.ptp(times)
-    # Changes over a short time mark instants, while levels also hold creep and hysteresis.
-    later = np.searchsorted(times, times + min(0.3, span / 20)).clip(max=len(times) - 1)
-    changes = motion[later] - motion
-
-    def features(shift: float, lag: float, stretch: float) -> np.ndarray:
-        keep = np.exp(-fine / max(abs(lag), 1e-6))
-        lagged = signal.lfilter([1 - keep], [1, -keep], inputs - inputs[0], axis=0) + inputs[0]
-        at = (shift + times + stretch * (times - middle) / span) / fine
-        row = at.clip(0, len(inputs) - 2).astype(int)
-        x = lagged[row] + (at - row).clip(0, 1)[:, None] * (lagged[row + 1] - lagged[row])
-        return np.column_stack([np.ones(len(x)), x, x**2])
-
-    def left_over(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return y - x @ np.linalg.solve(x.T @ x + 1e-9 * len(x) * np.eye(x.shape[1]), x.T @ y)
-
-    def fit(guess: list[float], *fixed: float) -> optimize.OptimizeResult:
-        def residuals(unknowns: np.ndarray) -> np.ndarray:
-            x = features(*unknowns, *fixed)
-            return left_over(x[later] - x, changes).ravel()
-
-        return optimize.least_squares(residuals, guess, x_scale=step, ftol=1e-4, max_nfev=25)
-
-    shift, stretch = start + drift * middle, drift * span
-    steady = fit([shift - 0.05, 0.05], 0.0 if find_drift else stretch)
-    found = [*steady.x, 0.0 if find_drift else stretch]
-    if find_drift:
-        # A lag that varies with the pressure can mimic a little drift, so it must earn its place.
-        free = fit([*(steady.x if not stretch else [shift - 0.05, 0.05]), stretch])
-        if free.cost < 0.93 * steady.cost and abs(free.x[2]) < 2 * _MOST_DRIFT * span:
-            found = list(free.x)
-    unexplained = (left_over(features(*found), motion) ** 2).mean(0).sum() / motion.var(0).sum()
-    drift = found[2] / span
-    return Match(float(found[0] - drift * middle), float(drift), float(1 - unexplained))
+    return sorted(peaks, key=lambda peak: -evidence[peak])[:_MOST_PEAKS]

@@ -1,0 +1,94 @@
+"""Motion as a quadratic function of lagged pressures: enough of an arm to tell the time by."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, signal
+
+FLOOR = 1e-3  # of the variance: keeps a stretch at rest from passing for a perfect match
+_MOST_ROWS = 3000
+_CREEP = 3.0  # [s]
+
+
+class Timing(NamedTuple):
+    start: float  # the pressures' time at the motion's time 0 [s]
+    drift: float  # [s/s]
+    lag: float  # the arm's time constant [s]
+
+
+class Response:
+    """`motion` (n, d) at `times`, and `inputs` (m, k) every `step` from 0, both near unit size."""
+
+    def __init__(
+        self, times: np.ndarray, motion: np.ndarray, inputs: np.ndarray, step: float
+    ) -> None:
+        self._times, self._motion, self._inputs, self._step = times, motion, inputs, step
+
+    def refine(self, start: float, drift: float, most_drift: float) -> Timing:
+        """The best timing near this one. With no `most_drift`, the drift is kept."""
+        rows = _thinned(self._covered(Timing(start, drift, 0)))
+        times = self._times[rows]
+        middle, span = times.mean(), np.ptp(times)
+        # Changes over a short time mark instants, while levels also hold creep and hysteresis.
+        later = np.searchsorted(times, times + min(0.3, span / 20)).clip(max=len(times) - 1)
+        changes = self._motion[rows][later] - self._motion[rows]
+
+        def timing(
+            shift: float, lag: float, stretch: float = 0 if most_drift else drift * span
+        ) -> Timing:
+            return Timing(shift - stretch * middle / span, stretch / span, abs(lag))
+
+        def residuals(unknowns: np.ndarray) -> np.ndarray:
+            x = self._lagged(timing(*unknowns), times)
+            x = np.hstack([x, x**2])
+            return _left_over(x[later] - x, changes).ravel()
+
+        def fit(*guess: float) -> optimize.OptimizeResult:
+            return optimize.least_squares(residuals, guess, x_scale=0.1, ftol=1e-3, max_nfev=20)
+
+        guess = start + drift * middle - 0.05, 0.05
+        found = fit(*guess)
+        if most_drift:
+            free = fit(*(guess if drift else found.x), drift * span)
+            # A lag that varies with the pressure can mimic a little drift: it must earn its place.
+            if free.cost < 0.93 * found.cost and abs(free.x[2]) < 2 * most_drift * span:
+                found = free
+        return timing(*map(float, found.x))
+
+    def unexplained(self, timing: Timing, rows: np.ndarray | None = None) -> float:
+        """The share of the motion's variance, over these rows or all that the pressures cover."""
+        rows = _thinned(self._covered(timing) if rows is None else rows)
+        times, motion = self._times[rows], self._motion[rows]
+        x, slow = self._lagged(timing, times), self._lagged(timing._replace(lag=_CREEP), times)
+        left = _left_over(np.column_stack([np.ones(len(x)), x, x**2, slow]), motion)
+        return float((left**2).mean(0).sum() / (motion.var(0).sum() + 1e-12))
+
+    def evidence(self, timing: Timing) -> float:
+        """Grows with the fit and with the overlap."""
+        return -len(self._covered(timing)) * np.log(self.unexplained(timing) + FLOOR)
+
+    def ratio(self, rival: Timing, best: Timing) -> float:
+        """How much more the rival leaves unexplained, on the same rows if they share enough."""
+        shared = np.intersect1d(self._covered(rival), self._covered(best))
+        rows = shared if len(shared) > len(self._covered(best)) / 3 else None
+        return (self.unexplained(rival, rows) + FLOOR) / (self.unexplained(best, rows) + FLOOR)
+
+    def _covered(self, timing: Timing) -> np.ndarray:
+        at = timing.start + self._times * (1 + timing.drift)
+        return np.flatnonzero((at >= 0) & (at <= len(self._inputs) * self._step))
+
+    def _lagged(self, timing: Timing, times: np.ndarray) -> np.ndarray:
+        """(len(times), k)."""
+        keep, inputs = np.exp(-self._step / max(timing.lag, 1e-6)), self._inputs
+        lagged = signal.lfilter([1 - keep], [1, -keep], inputs - inputs[0], axis=0)
+        at = (timing.start + times * (1 + timing.drift)) / self._step
+        row = at.clip(0, len(inputs) - 2).astype(int)
+        return lagged[row] + (at - row).clip(0, 1)[:, None] * (lagged[row + 1] - lagged[row])
+
+
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    return rows[:: len(rows) // _MOST_ROWS + 1]
+
+
+def _left_over(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return y - x @ np.linalg.solve(x.T @ x + 1e-9 * len(x) * np.eye(x.shape[1]), x.T @ y)
