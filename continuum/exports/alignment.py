@@ -19,7 +19,6 @@ _MOST_DRIFT = 5e-3  # an Arduino's ceramic resonator
 _LEAST_OVERLAP = 0.5  # of the shorter recording
 _LEAST_EXPLAINED = 0.6
 _MOST_PEAKS = 8
-_RIVAL = 1.5  # another offset is as good if it leaves less than this many times as much unexplained
 _REMEDY = "Give --offset SECONDS: the pressures' time less the tracker's, at one instant."
 
 Signal = Callable[[np.ndarray], np.ndarray]  # (n,) times to (n, channels)
@@ -77,7 +76,7 @@ def align(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -
     rivals = [
         other.start
         for other in timings
-        if abs(other.start - best.start) > 2 * step and response.ratio(other, best) < _RIVAL
+        if abs(other.start - best.start) > 2 * step and not response.rules_out(best, other)
     ]
     if rivals:
         listed = ", ".join(f"{zero + start:.3f}" for start in [best.start, *rivals])

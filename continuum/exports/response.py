@@ -29,9 +29,6 @@ class Response:
         rows = _thinned(self._covered(Timing(start, drift, 0)))
         times = self._times[rows]
         middle, span = times.mean(), np.ptp(times)
-        # Changes over a short time mark instants, while levels also hold creep and hysteresis.
-        later = np.searchsorted(times, times + min(0.3, span / 20)).clip(max=len(times) - 1)
-        changes = self._motion[rows][later] - self._motion[rows]
 
         def timing(
             shift: float, lag: float, stretch: float = 0 if most_drift else drift * span
@@ -39,9 +36,7 @@ class Response:
             return Timing(shift - stretch * middle / span, stretch / span, abs(lag))
 
         def residuals(unknowns: np.ndarray) -> np.ndarray:
-            x = self._lagged(timing(*unknowns), times)
-            x = np.hstack([x, x**2])
-            return _left_over(x[later] - x, changes).ravel()
+            return self._change_errors(timing(*unknowns), rows).ravel()
 
         def fit(*guess: float) -> optimize.OptimizeResult:
             return optimize.least_squares(residuals, guess, x_scale=0.1, ftol=1e-3, max_nfev=20)
@@ -51,7 +46,7 @@ class Response:
         if most_drift:
             free = fit(*(guess if drift else found.x), drift * span)
             # A lag that varies with the pressure can mimic a little drift: it must earn its place.
-            if free.cost < 0.93 * found.cost and abs(free.x[2]) < 2 * most_drift * span:
+            if free.cost < 0.8 * found.cost and abs(free.x[2]) < 2 * most_drift * span:
                 found = free
         return timing(*map(float, found.x))
 
@@ -67,11 +62,26 @@ class Response:
         """Grows with the fit and with the overlap."""
         return -len(self._covered(timing)) * np.log(self.unexplained(timing) + FLOOR)
 
-    def ratio(self, rival: Timing, best: Timing) -> float:
-        """How much more the rival leaves unexplained, on the same rows if they share enough."""
+    def rules_out(self, best: Timing, rival: Timing) -> bool:
+        """Whether the rival fits clearly worse, on the same rows if they share enough."""
         shared = np.intersect1d(self._covered(rival), self._covered(best))
-        rows = shared if len(shared) > len(self._covered(best)) / 3 else None
-        return (self.unexplained(rival, rows) + FLOOR) / (self.unexplained(best, rows) + FLOOR)
+        levels, changes = [], []
+        for timing in (best, rival):
+            rows = shared if len(shared) > len(self._covered(best)) / 3 else self._covered(timing)
+            levels.append(self.unexplained(timing, rows) + FLOOR)
+            changes.append((self._change_errors(timing, _thinned(rows)) ** 2).sum() + FLOOR)
+        return levels[1] > 2 * levels[0] or changes[1] > 1.4 * changes[0]
+
+    def _change_errors(self, timing: Timing, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), d), relative to the size of all the changes.
+
+        Changes over a short time mark instants, while levels also hold creep and hysteresis.
+        """
+        times, motion = self._times[rows], self._motion[rows]
+        later = np.searchsorted(times, times + min(0.3, np.ptp(times) / 20)).clip(0, len(rows) - 1)
+        x, changes = self._lagged(timing, times), motion[later] - motion
+        x = np.hstack([x, x**2])
+        return _left_over(x[later] - x, changes) / (np.linalg.norm(changes) + 1e-12)
 
     def _covered(self, timing: Timing) -> np.ndarray:
         at = timing.start + self._times * (1 + timing.drift)
