@@ -139,6 +139,8 @@ def _motion(measures: Measures, needs_tip: bool) -> Log:
         how = "NAME" if recording.points else "X,Y,Z with its columns' names or numbers"
         other = "" if needs_tip or recording.points else ", or --angle COLUMN"
         raise recording.unclear(f"which is the tip? Give --tip {how}{other}.")
+    if angle and not chosen.tip and not needs_tip:  # its columns may only be left empty
+        tip = [point for point in tip if not np.isnan(measures.stack(point.position)).all()]
     wanted = ({"": tip} if tip else {}) | _markers(recording, chosen.markers, tip)
     base = names.find_points(recording, chosen.base, "--base") if chosen.base else []
     if base and (not tip or base[0].position == tip[0].position):
@@ -197,7 +199,7 @@ def _column_name(name: str) -> str:
 
 
 def _report_gaps(title: str, points: list[Point], pose: Pose, measures: Measures) -> None:
-    name = " and ".join(f"'{point.name or 'x,y,z'}'" for point in points)
+    name = ", ".join(f"'{point.name or 'x,y,z'}'" for point in points)
     lost = np.isnan(pose.position[:, 0])
     if lost.all():
         problem = f"{name} is empty or marked as lost in every row."

@@ -92,6 +92,8 @@ class Measures:
             return np.arange(len(of.values)) / rate
         if of.times is not None and not named:
             times = of.times
+            if (np.abs(times) > LARGEST["time"]).any():
+                raise self.recording.unclear("its times are too large to be seconds. Give --rate.")
         else:
             flag = f"{prefix}time"
             column = (

@@ -96,8 +96,10 @@ def find_points(recording: Recording, text: str, flag: str) -> list[Point]:
 
 def usual_tip(recording: Recording) -> list[Point]:
     """The point with no name, or the one named tip, or the only one."""
+    # Forces have an x, a y and a z too.
+    points = [p for p in recording.points if not is_unit(p.position[0].unit or "", "force")]
     for name in ("", "tip", ".*"):
-        found = [point for point in recording.points if re.fullmatch(name, plain(point.name))]
+        found = [point for point in points if re.fullmatch(name, plain(point.name))]
         if len(found) == 1:
             return found
     return []

@@ -60,7 +60,7 @@ class Recording:
 
     def contents(self, most: int | None = None) -> str:
         """Several lines that list the points, and the columns that are not part of one."""
-        lines = [f"{self.source} is {self.layout}."]
+        lines = []
         names = [f"'{point.name}'" if point.name else "x,y,z" for point in self.points]
         if names:
             more = f", and {len(names) - most} more" if most and len(names) > most else ""

@@ -145,7 +145,7 @@ def _body(sheet: Sheet, rows: Iterator[Row], width: int, used: int, needed: int)
         if len(cells) == width and cells[0][:1].isdigit():
             yield row
             continue
-        if not any(map(str.strip, cells)) or _is_comment(cells, needed):
+        if not any(map(str.strip, cells)) or is_comment(cells, needed):
             continue
         short = len(cells) < needed and bool(sheet.separator)
         if short and sheet.is_cut() and next(rows, None) is None:
@@ -159,7 +159,7 @@ def _body(sheet: Sheet, rows: Iterator[Row], width: int, used: int, needed: int)
         yield line, cells + [""] * (used - len(cells))
 
 
-def _is_comment(cells: list[str], needed: int) -> bool:
+def is_comment(cells: list[str], needed: int) -> bool:
     return cells[0].startswith("#") and not (
         len(cells) >= needed and _SPREADSHEET_ERROR.fullmatch(cells[0])
     )

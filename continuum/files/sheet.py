@@ -5,6 +5,7 @@ import dataclasses
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 
 from continuum.errors import InputError
@@ -22,7 +23,7 @@ Row = tuple[int, list[str]]  # its line in the file, from 1, and its cells
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     source: str
-    head: list[Row]  # the first rows that are not empty, with their cells stripped
+    head: list[Row]  # the first rows that are not empty, with their cells tidied
     rows: Callable[[int, int], Iterator[Row]]  # those below a line, given the table's width
     separator: str = ""  # none in a workbook, whose rows end at their last value
     lines: Callable[[], Iterator[str]] = lambda: iter(())  # a text file's, unsplit
@@ -40,8 +41,13 @@ def text_sheets(path: PathLike) -> list[Sheet]:
     return sorted(sheets, key=_share_of_numbers, reverse=True)
 
 
+def tidy(cell: str) -> str:
+    """With plain spaces, letters and brackets, as headings are compared."""
+    return " ".join(unicodedata.normalize("NFKC", cell).split())
+
+
 def head_of(rows: Iterator[Row]) -> list[Row]:
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    stripped = ((line, list(map(tidy, cells))) for line, cells in rows)
     return list(itertools.islice((row for row in stripped if any(row[1])), HEAD_ROWS))
 
 

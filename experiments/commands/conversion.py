@@ -51,4 +51,4 @@ def _list_contents(export: Path, imports: ImportFlags, as_json: bool) -> None:
         "points": [point.name for point in recording.points],
         "columns": [{"name": column.name, "unit": column.unit} for column in recording.columns],
     }
-    show_result(values, recording.contents(), as_json)
+    show_result(values, f"{export} is {recording.layout}.\n{recording.contents()}", as_json)

@@ -51,10 +51,10 @@ def test_offset_and_drift_are_found_and_the_lag_is_left_in(read, offset, drift):
 
 def test_a_repeating_program_is_refused_until_the_offset_is_given(read):
     with pytest.raises(InputError, match=r"the motion repeats.*Give --offset"):
-        read(steps(1, period=6.52), 3)
+        read(steps(1, period=13.04), 3)
     with pytest.raises(InputError, match="Check --offset"):
-        read(steps(1, period=6.52), 3, offset=300)
-    log, _ = read(steps(1, period=6.52), 3, offset=3)
+        read(steps(1, period=13.04), 3, offset=300)
+    log, _ = read(steps(1, period=13.04), 3, offset=3)
     np.testing.assert_allclose(log.pressures[0], steps(1)[2000] * 1e3, atol=1)
 
 

@@ -261,4 +261,8 @@ def test_a_log_keeps_its_optional_columns_with_or_without_flags(read, tmp_path):
     text = f"{header},mid_x [mm],mid_y [mm],mid_z [mm]\n{rows}"
     for log in (read(text), read(text, lost=-1)):
         np.testing.assert_equal(log.columns(), read_log(tmp_path / "export").columns())
-    assert read(text.replace("1,1,2,1,", "1,1,2,0,").replace(",2,4,2,", ",2,4,1,")).tip[0, 0] == 0
+
+
+def test_a_log_may_pass_through_the_origin(read):
+    rows = "".join(f"{t},1,{t - 5},0,0\n" for t in range(11))
+    assert read(f"time [s],p1 [kPa],x [mm],y [mm],z [mm]\n{rows}").tip[5].tolist() == [0, 0, 0]

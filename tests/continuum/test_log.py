@@ -8,6 +8,7 @@ from continuum.errors import InputError, SoftarmWarning
 from continuum.files.disk import write_atomically
 from continuum.files.log import Log, read_log, write_log
 from continuum.files.sheet import SIZE_LIMIT_MB
+from continuum.files.table import read_table
 
 HEADER = "time [s],p1 [kPa],p2 [kPa],x [mm],y [mm],z [mm]\n"
 ROWS = "0,0,0,0.1,-0.2,80.25\n0.5,10.5,2,,,\n1,20,4,-6.5,2.25,82.125\n"
@@ -152,3 +153,18 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         write_atomically(tmp_path / "log.csv", "newer")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"log.csv": "old"}
+
+
+def test_the_separator_is_found_when_one_column_is_wanted(tmp_path):
+    (tmp_path / "a.csv").write_text("strain;note\n0,5;1\n1,25;2\n")
+    table = read_table(tmp_path / "a.csv", lambda name: "strain" in name, "strain")
+    assert table.columns["strain"].values.tolist() == [0.5, 1.25]
+
+
+@pytest.mark.parametrize("last", ["", "# a comment takes the careful way\n"])
+def test_a_long_log_keeps_its_values_gaps_and_lines(read, last):
+    rows = "".join(f"{i},1,2,,,\n" if i % 7 else f"{i},1,2,3,4,{i}\n" for i in range(5000))
+    log = read(HEADER + rows + last)
+    assert log.lines.tolist() == list(range(2, 5002))
+    heights = [np.nan if i % 7 else i / 1e3 for i in range(5000)]
+    np.testing.assert_allclose(log.tip[:, 2], heights)

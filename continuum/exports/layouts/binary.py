@@ -12,16 +12,25 @@ from continuum.exports.layouts.loose import points_by_name
 from continuum.exports.recording import Column, Point, Recording
 from continuum.files.disk import PathLike
 
+_UNCOUNTED = 2**31
+
 
 def read_c3d(path: PathLike, layout: str) -> Recording:
     """Its markers, and its analog channels at their own rate."""
     import c3d
 
+    class Reader(c3d.Reader):
+        @property
+        def last_frame(self) -> int:
+            """The format counts in 16 bits. A count that is full means: to the file's end."""
+            last = int(super().last_frame)
+            return _UNCOUNTED if last == 2**16 - 1 and self.point_used else last
+
     try:
         with Path(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
-            reader = c3d.Reader(file)
+            reader = Reader(file)
             frames = list(reader.read_frames())
-            first, stated, rate = reader.first_frame, reader.frame_count, float(reader.point_rate)
+            first, last, rate = int(reader.first_frame), reader.last_frame, float(reader.point_rate)
             labels = _texts(reader, "POINT:LABELS", reader.point_used)
             unit = reader.get("POINT:UNITS")
             unit = unit.string_value.strip(" \0") if unit else None
@@ -32,10 +41,13 @@ def read_c3d(path: PathLike, layout: str) -> Recording:
         raise InputError(f"{path}: cannot be read as C3D ({cause}). Export it again.") from None
     if not frames or not rate > 0:
         raise InputError(f"{path}: holds no frames, or no frame rate. Export it again.")
-    if len(frames) < stated:
+    if len(frames) < (stated := last - first + 1) and last != _UNCOUNTED:
         warn(f"{path}: ends after {len(frames)} of its {stated} frames. Going on with those.")
 
-    start = (int(first) - 1) / rate
+    while last == _UNCOUNTED and len(frames) > 1 and not frames[-1][1].any():
+        frames.pop()  # the padding of the last block
+
+    start = (first - 1) / rate
     times = start + np.arange(len(frames)) / rate
     markers = np.array([frame[1] for frame in frames])  # x, y, z, residual, cameras
     at = np.where(markers[..., 3:4] < 0, np.nan, markers[..., :3].astype(float))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from continuum.errors import InputError
 from continuum.exports.recording import Column, Point, Recording, pick
-from continuum.files.cells import MISSING, Cells, read_cells
+from continuum.files.cells import MISSING, Cells, is_comment, read_cells
 from continuum.files.sheet import NUMBER, Row, Sheet
 from continuum.files.table import split_heading, unit_under
 from continuum.files.units import is_unit
@@ -23,7 +23,7 @@ _POSITION = re.compile(r"[\W_]*(?<![a-z])(pos|position|translation)$")
 
 
 def read(sheet: Sheet) -> Recording:
-    rows = [row for row in sheet.head if not row[1][0].startswith("#")]
+    rows = [row for row in sheet.head if not is_comment(row[1], 2)]
     numeric = _numeric_places(rows)
     if not numeric:
         raise InputError(

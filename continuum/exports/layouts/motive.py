@@ -8,6 +8,7 @@ from continuum.files.cells import Cells, read_cells
 from continuum.files.sheet import Sheet
 
 NAME = "a Motive export"
+_TYPES = {"Rigid Body", "Marker", "Bone"}
 
 
 def recognises(sheet: Sheet) -> bool:
@@ -20,13 +21,14 @@ def read(sheet: Sheet) -> Recording:
     details = sheet.head[top][1]
     settings = dict(zip(map(str.lower, details[::2]), details[1::2], strict=False))
     end = firsts.index("frame") if "frame" in firsts else 0
-    if end < top + 4 or not sheet.head[end][1][1:2]:
+    types = next((i for i in range(top + 1, end) if _TYPES & set(sheet.head[i][1])), top + 1)
+    if end < types + 3 or not sheet.head[end][1][1:2]:
         raise InputError(
             f"{sheet.source}: lacks Motive's rows of types, names and axes. Export it again, "
             "with its header."
         )
     # Rows of IDs and of parents, which differ between versions, lie between the names and these.
-    rows = [sheet.head[index][1] for index in (top + 1, top + 2, end - 1, end)]
+    rows = [sheet.head[index][1] for index in (types, types + 1, end - 1, end)]
     headings = list(itertools.zip_longest(*rows, fillvalue=""))
     while not any(headings[-1]):
         headings.pop()
@@ -56,7 +58,7 @@ def read(sheet: Sheet) -> Recording:
     # A body's marker comes twice: as measured, and as solved from the body even when unseen.
     measured = {name for kind, name, _ in parts if kind == "marker"}
     points = [
-        Point(name, position, pick(named, "rotation ", "wxyz") or pick(named, "rotation ", "xyz"))
+        Point(name, position, pick(named, "rotation ", "xyz" if "rotation" in units else "wxyz"))
         for kind, name, named in parts
         if (position := pick(named, "position ", "xyz"))
         and not (kind.endswith(" marker") and name in measured)

@@ -39,6 +39,12 @@ def read(sheet: Sheet) -> Recording:
         )
 
     titles = ["Frame", "Time"][:leading] + [f"{name} {part}" for name in names for part in parts]
+    for place, title in zip(places, titles, strict=True) if headed else []:
+        if not are_bodies and title.lower() != above[place].lower():
+            raise InputError(
+                f"{sheet.source}: column {place + 1} is '{above[place]}', where QTM writes "
+                f"'{title}'. Export it again, or delete the rows above the headings."
+            )
     cells = {place: Cells(title) for place, title in zip(places, titles, strict=True)}
     lines = read_cells(sheet, line - 1, cells, max(len(first), len(above) * headed))
     rate = number([*details.get("FREQUENCY", []), ""][0])

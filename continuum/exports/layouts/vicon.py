@@ -10,7 +10,7 @@ import numpy as np
 from continuum.errors import InputError
 from continuum.exports.recording import Column, Point, Recording, pick
 from continuum.files.cells import Cells, number, read_cells
-from continuum.files.sheet import Row, Sheet
+from continuum.files.sheet import Row, Sheet, tidy
 
 NAME = "a Vicon export"
 
@@ -24,11 +24,11 @@ class _Header(NamedTuple):
 
 
 def _is_components(cells: list[str]) -> bool:
-    return [cell.lower().replace(" ", "") for cell in cells[:2]] == ["frame", "subframe"]
+    return len(cells) > 2 and cells[0].strip().lower() == "frame"
 
 
 def recognises(sheet: Sheet) -> bool:
-    return any(_is_components(cells) for _, cells in sheet.head[2:])
+    return any(_is_components(c) and c[1].lower().startswith("sub") for _, c in sheet.head)
 
 
 def read(sheet: Sheet) -> Recording:
@@ -41,6 +41,11 @@ def read(sheet: Sheet) -> Recording:
         for owner, named in _block(sheet, header, end, frame_rate):
             columns += named.values()
             position = pick(named, "", "xyz") or pick(named, "t", "xyz")
+            if list(named)[:2] == ["y", "z"]:
+                raise InputError(
+                    f"{sheet.source}: '{owner}' starts with Y, not X, so a column is missing. "
+                    "Export it again from Vicon."
+                )
             if position and header.title in ("trajectories", "objects", "segments"):
                 rotation = pick(named, "r", "wxyz") or pick(named, "r", "xyz")
                 points.append(Point(owner, position, rotation))
@@ -64,7 +69,7 @@ def _headers(sheet: Sheet) -> Iterator[_Header]:
         last, units = next((row for row in rows if any(row[1])), (line, []))
         if units and units[0].strip().isdigit():  # quantities with no unit leave an empty row
             last, units = line, []
-        stripped = ([cell.strip() for cell in row] for row in (above[2][1], cells, units))
+        stripped = (list(map(tidy, row)) for row in (above[2][1], cells, units))
         headings = list(itertools.zip_longest(*stripped, fillvalue=""))
         while not headings[-1][1]:
             headings.pop()
