@@ -1,8 +1,8 @@
 """Matching a tracker's clock to a pressure log's, with no model of the arm.
 
 At the right offset, the motion is nearly a linear function of the pressures. Every offset is scored
-that way at once, by correlation. The best is refined with the arm's lag as a further unknown, so
-that the lag stays in the log for calibration to find.
+that way at once, by correlation. The best is refined with the arm's lag and swing as unknowns, so
+that they stay in the log for calibration to find.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from continuum.files.log import Log
 
 _MOST_DRIFT = 5e-3  # an Arduino's ceramic resonator
 _LEAST_OVERLAP = 0.5  # of the shorter recording
-_LEAST_EXPLAINED = 0.6
+_LEAST_EXPLAINED = 0.75
 _MOST_PEAKS = 8
 _REMEDY = "Give --offset SECONDS: the pressures' time less the tracker's, at one instant."
 
@@ -69,7 +69,7 @@ def align(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -
     zero = clock[0] - log.times[0]
     response = Response(times, motion, inputs, fine)
     timings = [
-        response.refine(scores.starts[peak], scores.drift, _MOST_DRIFT if drift is None else 0)
+        response.refine(scores.starts[peak], scores.drift)
         for peak in _peaks(scores, step, log.source)
     ]
     best = max(timings, key=response.evidence)
@@ -84,7 +84,17 @@ def align(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -
             f"{log.source}: the clocks cannot be matched, as the motion repeats: offsets such as "
             f"{listed} s fit about equally. {_REMEDY}"
         )
-    return Match(zero + best.start, best.drift, 1 - response.unexplained(best))
+    best = response.polish(best, _MOST_DRIFT if drift is None else 0)
+    _check_explained(explained := 1 - response.unexplained(best), _LEAST_EXPLAINED, log.source)
+    return Match(float(zero + best.start), float(best.drift), explained)
+
+
+def _check_explained(share: float, least: float, source: str) -> None:
+    if share < least:
+        raise InputError(
+            f"{source}: at no offset do the pressures explain more than {share:.0%} of the "
+            f"motion. Are the files of one run, and their times in the right units? {_REMEDY}"
+        )
 
 
 def _means(times: np.ndarray, values: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
@@ -129,11 +139,7 @@ def _peaks(scores: _Scores, step: float, source: str) -> list[int]:
     """The few offsets worth a closer look, the best first."""
     left, evidence = scores.unexplained, scores.evidence
     least = left[evidence.argmax()]
-    if 1 - least < _LEAST_EXPLAINED:
-        raise InputError(
-            f"{source}: at no offset do the pressures explain more than {1 - least:.0%} of the "
-            f"motion. Are the files of one run, and their times in the right units? {_REMEDY}"
-        )
+    _check_explained(1 - least, _LEAST_EXPLAINED / 2, source)  # as yet without lag or swing
     # Neighbouring offsets belong to one match until the fit between them gets clearly worse.
     stretches, count = ndimage.label(left < min(3 * least + 0.03, (1 + least) / 2))
     near = (left < 1.2 * least) & (stretches == stretches[evidence.argmax()])

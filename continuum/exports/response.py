@@ -14,6 +14,8 @@ class Timing(NamedTuple):
     start: float  # the pressures' time at the motion's time 0 [s]
     drift: float  # [s/s]
     lag: float  # the arm's time constant [s]
+    swing: float = 0.0  # the inverse of its natural frequency [s/rad]
+    damping: float = 0.0  # its damping ratio
 
 
 class Response:
@@ -24,31 +26,50 @@ class Response:
     ) -> None:
         self._times, self._motion, self._inputs, self._step = times, motion, inputs, step
 
-    def refine(self, start: float, drift: float, most_drift: float) -> Timing:
-        """The best timing near this one. With no `most_drift`, the drift is kept."""
-        rows = _thinned(self._covered(Timing(start, drift, 0)))
-        times = self._times[rows]
-        middle, span = times.mean(), np.ptp(times)
+    def refine(self, start: float, drift: float) -> Timing:
+        """The best timing near this one, at this drift, for an arm that only lags."""
+        guess = Timing(start - 0.05, drift, 0.05)
+        return self._fit(guess, ["start", "lag"], _thinned(self._covered(guess)))[1]
 
-        def timing(
-            shift: float, lag: float, stretch: float = 0 if most_drift else drift * span
-        ) -> Timing:
-            return Timing(shift - stretch * middle / span, stretch / span, abs(lag))
+    def polish(self, timing: Timing, most_drift: float) -> Timing:
+        """With the arm's swing, which would pass for a delay, and any drift up to `most_drift`.
 
-        def residuals(unknowns: np.ndarray) -> np.ndarray:
-            return self._change_errors(timing(*unknowns), rows).ravel()
+        Either can mimic other faults of so plain a model, so each must earn its place.
+        """
+        rows = _thinned(self._covered(timing))
+        free, drift = ["start", "lag"], ["drift"] if most_drift else []
+        cost, best = self._fit(timing, free + drift, rows)
+        guesses = [
+            best._replace(start=best.start + early * swing, lag=0.05, swing=swing, damping=0.25)
+            for swing in np.geomspace(0.025, 0.4, 9)
+            for early in (0.5, 1, 1.5, 2)
+        ]
+        guess = min(guesses, key=lambda each: (self._change_errors(each, rows) ** 2).sum())
+        swinging = self._fit(guess, [*free, "swing", "damping", *drift], rows)
+        if swinging[0] < 0.9 * cost:
+            (cost, best), free = swinging, [*free, "swing", "damping"]
+        if not most_drift:
+            return best
+        middle = best.start + best.drift * self._times[rows].mean()
+        steady_cost, steady = self._fit(best._replace(start=middle, drift=0), free, rows)
+        return best if cost < 0.8 * steady_cost and abs(best.drift) < 2 * most_drift else steady
 
-        def fit(*guess: float) -> optimize.OptimizeResult:
-            return optimize.least_squares(residuals, guess, x_scale=0.1, ftol=1e-3, max_nfev=20)
+    def _fit(self, guess: Timing, free: list[str], rows: np.ndarray) -> tuple[float, Timing]:
+        """The cost and the timing, with the fields named in `free` fitted."""
+        span = np.ptp(self._times[rows]) + self._step
+        scales = np.array([0.1 / span if name == "drift" else 0.1 for name in free])
 
-        guess = start + drift * middle - 0.05, 0.05
-        found = fit(*guess)
-        if most_drift:
-            free = fit(*(guess if drift else found.x), drift * span)
-            # A lag that varies with the pressure can mimic a little drift: it must earn its place.
-            if free.cost < 0.8 * found.cost and abs(free.x[2]) < 2 * most_drift * span:
-                found = free
-        return timing(*map(float, found.x))
+        def timing(steps: np.ndarray) -> Timing:
+            changes = zip(free, (steps - 1) * scales, strict=True)
+            return guess._replace(**{name: getattr(guess, name) + by for name, by in changes})
+
+        found = optimize.least_squares(
+            lambda steps: self._change_errors(timing(steps), rows).ravel(),
+            np.ones(len(free)),
+            ftol=1e-3,
+            max_nfev=25,
+        )
+        return found.cost, timing(found.x)
 
     def unexplained(self, timing: Timing, rows: np.ndarray | None = None) -> float:
         """The share of the motion's variance, over these rows or all that the pressures cover."""
@@ -89,8 +110,12 @@ class Response:
 
     def _lagged(self, timing: Timing, times: np.ndarray) -> np.ndarray:
         """(len(times), k)."""
-        keep, inputs = np.exp(-self._step / max(timing.lag, 1e-6)), self._inputs
+        keep, inputs = np.exp(-self._step / max(abs(timing.lag), 1e-6)), self._inputs
         lagged = signal.lfilter([1 - keep], [1, -keep], inputs - inputs[0], axis=0)
+        if timing.swing:  # a mass on a spring, by the bilinear transform
+            k, damping = 2 * abs(timing.swing) / self._step, abs(timing.damping)
+            poles = [k**2 + 2 * damping * k + 1, 2 - 2 * k**2, k**2 - 2 * damping * k + 1]
+            lagged = signal.lfilter([1, 2, 1], poles, lagged, axis=0)
         at = (timing.start + times * (1 + timing.drift)) / self._step
         row = at.clip(0, len(inputs) - 2).astype(int)
         return lagged[row] + (at - row).clip(0, 1)[:, None] * (lagged[row + 1] - lagged[row])

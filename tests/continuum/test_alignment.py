@@ -18,7 +18,8 @@ def steps(seed, period=TIMES[-1] + 1):
 @pytest.fixture
 def read(tmp_path):
     def read(pressures, ahead, faster=0.0, logged=None, **choices):
-        lagged = signal.lfilter([0.02], [1, -0.98], pressures, axis=0)  # 0.1 s
+        lagged = signal.lfilter([0.02], [1, -0.98], pressures, axis=0)  # 0.1 s, then a swing
+        lagged = signal.lfilter(*signal.bilinear([100], [1, 4, 100], 500), lagged, axis=0)
         bend = lagged @ [[1, 0], [-0.5, 0.87], [-0.5, -0.87]] / 80
         tip = 60 * np.column_stack([np.sin(bend), np.cos(np.hypot(*bend.T))])
         tip += np.random.default_rng(0).normal(0, 0.2, tip.shape)
@@ -39,7 +40,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(("offset", "drift"), [(1.7e9 + 0.123, 0), (-7.777, 3e-3)])
-def test_offset_and_drift_are_found_and_the_lag_is_left_in(read, offset, drift):
+def test_offset_and_drift_are_found_and_the_dynamics_are_left_in(read, offset, drift):
     log, said = read(steps(1), offset, drift)
     words = said.split()
     assert float(words[words.index("--offset") + 1]) == pytest.approx(offset, abs=0.01)
@@ -70,4 +71,5 @@ def test_a_real_log_cut_in_two_comes_together_again(data, tmp_path):
     shifted = np.column_stack([whole.times + 500, whole.pressures])
     np.savetxt(tmp_path / "p.txt", shifted, header="time[s] p1[Pa] p2[Pa] p3[Pa]")
     log = import_log(tmp_path / "tip.csv", pressure_log=tmp_path / "p.txt")
-    np.testing.assert_allclose(log.pressures[:600], whole.pressures[100:700], atol=2e3)
+    errors = [np.abs(log.pressures[:600] - whole.pressures[row:][:600]).mean() for row in (99, 100)]
+    assert errors[1] < errors[0] / 4  # within a quarter of a row

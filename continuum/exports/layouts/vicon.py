@@ -24,7 +24,7 @@ class _Header(NamedTuple):
 
 
 def _is_components(cells: list[str]) -> bool:
-    return len(cells) > 2 and cells[0].strip().lower() == "frame"
+    return len(cells) > 2 and tidy(cells[0]).lower().startswith("frame")
 
 
 def recognises(sheet: Sheet) -> bool:
