@@ -2,7 +2,7 @@
 
 import itertools
 
-from continuum.errors import InputError
+from continuum.errors import InputError, warn
 from continuum.exports.recording import Column, Point, Recording, pick
 from continuum.files.cells import Cells, read_cells
 from continuum.files.sheet import Sheet
@@ -57,10 +57,12 @@ def read(sheet: Sheet) -> Recording:
 
     # A body's marker comes twice: as measured, and as solved from the body even when unseen.
     measured = {name for kind, name, _ in parts if kind == "marker"}
-    points = [
-        Point(name, position, pick(named, "rotation ", "xyz" if "rotation" in units else "wxyz"))
-        for kind, name, named in parts
-        if (position := pick(named, "position ", "xyz"))
-        and not (kind.endswith(" marker") and name in measured)
-    ]
+    points = []
+    for kind, name, named in parts:
+        position = pick(named, "position ", "xyz")
+        rotation = pick(named, "rotation ", "xyz" if "rotation" in units else "wxyz")
+        if position and not rotation and any(key.startswith("rotation") for key in named):
+            warn(f"{sheet.source}: '{name}' lacks a rotation column, so it has no orientation.")
+        if position and not (kind.endswith(" marker") and name in measured):
+            points.append(Point(name, position, rotation))
     return Recording(sheet.source, NAME, columns, points)
