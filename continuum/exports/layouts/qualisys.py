@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from continuum.errors import InputError
+from continuum.exports.names import plain
 from continuum.exports.recording import Column, Point, Recording
 from continuum.files.cells import Cells, number, read_cells
 from continuum.files.sheet import NUMBER, Sheet
@@ -40,7 +41,7 @@ def read(sheet: Sheet) -> Recording:
 
     titles = ["Frame", "Time"][:leading] + [f"{name} {part}" for name in names for part in parts]
     for place, title in zip(places, titles, strict=True) if headed else []:
-        if not are_bodies and title.lower() != above[place].lower():
+        if not are_bodies and plain(title) != plain(above[place]):
             raise InputError(
                 f"{sheet.source}: column {place + 1} is '{above[place]}', where QTM writes "
                 f"'{title}'. Export it again, or delete the rows above the headings."
