@@ -1,5 +1,7 @@
 from .arm.description import Arm, example_file, load_arm, save_arm
 from .calibration.fit import Fit, calibrate
+from .calibration.registration import Registration, register
+from .calibration.scoring import Score, validate
 from .errors import (
     BucklingError,
     ConvergenceError,
@@ -27,7 +29,9 @@ __all__ = [
     "Log",
     "Model",
     "ReachError",
+    "Registration",
     "RigError",
+    "Score",
     "SoftarmError",
     "SoftarmWarning",
     "Solution",
@@ -38,8 +42,10 @@ __all__ = [
     "load_arm",
     "model",
     "read_log",
+    "register",
     "save_arm",
     "simulate",
     "solve_ik",
+    "validate",
     "write_log",
 ]

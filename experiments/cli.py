@@ -32,6 +32,8 @@ for command in (
     cad.cad,
     convert,
     calibration.calibrate,
+    calibration.validate,
+    calibration.register,
     tracking.track,
     hardware.ports,
     hardware.check,

@@ -10,17 +10,33 @@ from continuum.errors import InputError
 from continuum.files.schema import Angle, Duration, Length, Pressure, Table
 
 MAX_LEAD = 0.25  # the most that a delay may be negative [s]
+# Of the pressure law, as shares of `fitted_up_to`. Slack and folds go in the first few percent.
+KNOTS = (0.0, 0.07, 0.18, 0.33, 0.5, 0.68, 0.85, 1.0)
+BUMPS = 16  # the most that the learned residual has
 
 Factor = Annotated[float, Field(ge=1e-4, le=1e4)]
 Share = Annotated[float, Field(ge=0, le=0.8)]
+Lag = Annotated[Duration, Field(ge=0)]
+Slopes = Annotated[tuple[Factor, ...], Field(min_length=len(KNOTS), max_length=len(KNOTS))]
+Point = tuple[Length, Length, Length]
+
+
+def _unit(quaternion: tuple[float, ...]) -> tuple[float, ...]:
+    if abs(math.hypot(*quaternion) - 1) > 1e-3:
+        raise InputError("must be a unit quaternion, [w, x, y, z].")
+    return quaternion
+
+
+Quaternion = Annotated[tuple[float, float, float, float], pydantic.AfterValidator(_unit)]
 
 
 class SegmentFit(Table):
-    """Factors on one segment's modulus, length and chamber offset."""
+    """Factors on one segment's modulus, mass and length, and its shape with no load."""
 
     stiffness: Factor = 1.0
+    mass: Factor = 1.0
     length: Factor = 1.0
-    lever: Factor = 1.0
+    rest_bend: tuple[Angle, Angle] = (0.0, 0.0)  # about x and y, over the whole segment
 
 
 class ChannelFit(Table):
@@ -28,38 +44,70 @@ class ChannelFit(Table):
 
     chamber: int  # counted from 1, segment by segment from the base
     strength: Factor = 1.0  # on the chamber's area
+    lever: Factor = 1.0  # on the chamber's offset
     turn: Angle = 0.0  # added to the chamber's angle
-    # The pressure law's slope at half of `fitted_up_to`, and from there up. At zero it is 1.
-    slopes: tuple[Factor, Factor] = (1.0, 1.0)
-    fitted_up_to: Annotated[Pressure, Field(gt=0)] = 1e5
+    offset: Pressure = 0.0  # the logged pressure at which the chamber has none
+    slopes: Slopes = (1.0,) * len(KNOTS)  # of the pressure law, at the knots
+    # The logarithm of the factor on its push, when its segment's other chambers are at
+    # `fitted_up_to` between them.
+    coupling: Annotated[float, Field(ge=-5, le=5)] = 0.0
+    slowness: Factor = 1.0  # on `lag`
     identified: bool = True  # false where no log moved this channel, so its hose is a guess
+
+
+class Bump(Table):
+    """Part of the learned residual: `added` to the acting pressures, near `centre`."""
+
+    centre: tuple[Pressure, ...]
+    width: Annotated[Pressure, Field(gt=0)]
+    added: tuple[Pressure, ...]
+
+
+class MarkerFit(Table):
+    """A further marker of the logs."""
+
+    name: str
+    along: Annotated[Length, Field(ge=0)]  # from the base, in the arm file's lengths
+    offset: Point  # from the axis there, in that slice's frame
 
 
 class Calibration(Table):
     """A point x of the base frame lies at `rotation` x + `origin` in the world frame."""
 
-    rotation: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)  # quaternion, scalar first
-    origin: tuple[Length, Length, Length] = (0.0, 0.0, 0.0)
-    marker: tuple[Length, Length, Length] = (0.0, 0.0, 0.0)  # from the tip, in the tip's frame
-    regulator_lag: Annotated[Duration, Field(ge=0)] = 0.0  # from command to measured pressure
-    lag: Annotated[Duration, Field(ge=0)] = 0.0  # from there to the chamber
+    rotation: Quaternion = (1.0, 0.0, 0.0, 0.0)
+    origin: Point = (0.0, 0.0, 0.0)
+    marker: Point = (0.0, 0.0, 0.0)  # from the tip, in the tip's frame
+    marker_rotation: Quaternion | None = None  # of a logged orientation, in the tip's frame
+    regulator_delay: Lag = 0.0  # from a command to the first change of the measured pressure
+    regulator_lag: Lag = 0.0
+    lag: Lag = 0.0  # from the measured pressure to the chamber
+    venting: Factor = 1.0  # on `lag`, while a chamber empties
+    # `lag` goes as the law's slope to this power: a chamber that swells more takes longer to fill.
+    swelling: Annotated[float, Field(ge=-2, le=2)] = 0.0
     # From a logged pressure to the first logged motion. Negative where pressures are logged late.
     delay: Annotated[Duration, Field(ge=-MAX_LEAD)] = 0.0
+    latency: Lag = 0.0  # from a position's capture to its arrival, where the logs tell both
     damping: Factor = 1.0  # on every segment's viscosity over modulus
     creep: Share = 0.0  # of the response comes late, with the time constant `creep_time`
-    creep_time: Annotated[Duration, Field(ge=0)] = 0.0
+    creep_time: Lag = 0.0
+    quick_creep: Share = 0.0  # the same again, before it
+    quick_creep_time: Lag = 0.0
     hysteresis: Share = 0.0  # of the pressure sticks until it has changed by `hysteresis_width`
     hysteresis_width: Annotated[Pressure, Field(ge=0)] = 0.0
+    fitted_up_to: Annotated[Pressure, Field(gt=0)] = 1e5
     segments: tuple[SegmentFit, ...]
     channels: tuple[ChannelFit, ...]
+    markers: tuple[MarkerFit, ...] = ()
+    residual: Annotated[tuple[Bump, ...], Field(max_length=BUMPS)] = ()
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if abs(math.hypot(*self.rotation) - 1) > 1e-3:
-            raise InputError("rotation must be a unit quaternion, [w, x, y, z].")
-        if sorted(fit.chamber for fit in self.channels) != list(range(1, len(self.channels) + 1)):
+        count = len(self.channels)
+        if sorted(fit.chamber for fit in self.channels) != list(range(1, count + 1)):
+            raise InputError(f"the channels must name each chamber, 1 to {count}, once.")
+        if any({len(bump.centre), len(bump.added)} != {count} for bump in self.residual):
             raise InputError(
-                f"the channels must name each chamber, 1 to {len(self.channels)}, once."
+                f"each residual's centre and added need {count} pressures, one for each channel."
             )
         return self
 

@@ -1,88 +1,213 @@
 """Calibration: from rough geometry and logs to a fitted arm."""
 
-import functools
+import dataclasses
+import math
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from continuum.arm.description import Arm
-from continuum.arm.fitted import Calibration
-from continuum.calibration.parameters import calibration_of
-from continuum.calibration.regulator import fit_regulator_lag
-from continuum.calibration.samples import samples_of
-from continuum.calibration.scoring import held_out_error
-from continuum.calibration.search import HoseSearch
+from continuum.calibration.data.excerpts import Excerpt, excerpts_of
+from continuum.calibration.data.samples import Samples, driven_channels, names_of, samples_of
+from continuum.calibration.data.tracks import Layout
+from continuum.calibration.estimates import Estimate, estimates_of, regulator_estimates
+from continuum.calibration.fitting import stages
+from continuum.calibration.fitting.priors import OPTIONAL, RESIDUAL
+from continuum.calibration.fitting.search import HoseSearch
+from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.prediction.parameters import Space
+from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
+from continuum.calibration.prediction.sensors import unplaced
+from continuum.calibration.record import calibration_of
+from continuum.calibration.regulator import Regulator, fit_regulator
+from continuum.calibration.scoring import Comparison, prepared, rms, simulated
 from continuum.errors import SoftarmWarning, warn
 from continuum.files.log import Log
+from continuum.models.base import Model
 from continuum.models.build import model as build_model
+from continuum.models.rod.sizing import slowest_swing
 
-_FIT_SAMPLES = 320
-_SWING_MARGIN = 20.0  # in log posterior
+_FIT_SAMPLES = 440
+_MOST_SIMULATIONS = 3
+_SMALL_DEFECT = 0.25  # of the fit's own error: less than this is not worth another simulation
 
 
 class Fit(NamedTuple):
-    """Errors are RMS tip distances [m], simulated from pressures, on data kept out of the fit."""
+    """Errors are RMS, from pressures alone, on data kept out of the fit, with outliers set aside.
+
+    They are distances of the tip [m], or errors of the angle [rad] where that is the `measure`.
+    """
 
     arm: Arm  # fitted to all the data
     error_before: float  # of the given arm, once moved rigidly into the measured frame
     error_after: float
+    measure: str  # "tip" or "angle"
+    parts: dict[str, bool]  # each optional part of the model, and whether the logs support it
+    estimates: list[Estimate]
+    regulator: Regulator | None  # where a log has both commands and measured pressures
+    comparisons: list[Comparison]  # simulated before the held-out data joined the fit
 
 
 def calibrate(
     arm: Arm, logs: Log | Sequence[Log], *, progress: Callable[[float], None] | None = None
 ) -> Fit:
-    """Fit the rod model to logs of times, pressures and tip positions, all in one world frame.
+    """Fit the arm to logs of times, pressures and tip positions, all in one world frame.
 
-    Any earlier calibration is replaced. `progress` is told the share that is done.
+    Further markers and orientations are used too, and an angle will do in place of the tip. Any
+    earlier calibration is replaced. `progress` is told the share that is done.
     """
-    logs = [logs] if isinstance(logs, Log) else list(logs)
     report = progress or (lambda _: None)
     rough = arm.model_copy(update={"calibration": None, "simulated_plant": None})
-    for log in logs:
-        # Until the hoses are mapped, a channel may feed the strongest chamber.
-        log.check_channels(np.full(arm.channels, rough.limits.max(initial=0)))
-    samples = samples_of(logs, rough.rig_limits)
-    training = samples.take(~samples.held_out, _FIT_SAMPLES)
-    driven = samples.driven(rough.rig_limits)
-    search = HoseSearch(rough, training, driven, ", ".join(log.source for log in logs))
-    report(0.3)
-    best = search.best_hoses(lambda share: report(0.3 + 0.3 * share))
-    regulator_lag = fit_regulator_lag(logs)
+    # Until the hoses are mapped, a channel may feed the strongest chamber.
+    logs, layout = prepared(rough, logs, np.full(arm.channels, rough.limits.max(initial=0)))
+    excerpts = excerpts_of(logs, rough.rig_limits)
+    driven, regulator = driven_channels(excerpts, rough.rig_limits), fit_regulator(excerpts)
+    stamped = regulator is not None and all(log.tip_times is not None for log in logs)
+    start, rows = _start(rough, excerpts, layout, regulator)
+    samples = start.samples
+    training, first = ~samples.held_out, layout.first
+    report(0.1)
 
-    def fitted(unknowns: np.ndarray) -> Arm:
-        parameters = best.objective.unpack(unknowns)
-        fit = calibration_of(parameters, best.objective.model, best.hoses, driven)
-        return _with(rough, fit.model_copy(update={"regulator_lag": regulator_lag}))
-
-    minimise = functools.partial(best.objective.minimise, rounds=1, evaluations=8)
-    slow, slow_cost = minimise(training, best.unknowns)
-    swung, swung_cost = minimise(training, slow, swinging=True)
-    # A swing of the wrong frequency fits a ringing log worse than none does.
-    swinging = swung_cost < slow_cost + _SWING_MARGIN
-    trained, _ = minimise(training, swung if swinging else slow, swinging=swinging)
+    trained = dataclasses.replace(start, samples=samples.take(_FIT_SAMPLES, training))
+    search = HoseSearch(rough, trained, driven, stamped, names_of(excerpts))
+    report(0.25)
+    _, hoses, trial = search.best(lambda share: report(0.25 + 0.2 * min(share, 1)))
+    trial = stages.in_tune(stages.widened(trial, samples), training)
+    report(0.55)
+    trial, scales = stages.with_parts(trial, training)
     report(0.7)
-    everything = samples.take(np.ones(len(samples.tips), dtype=bool), _FIT_SAMPLES)
-    final, _ = minimise(everything, trained, swinging=swinging)
-    report(0.8)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SoftarmWarning)  # all said once already
-        before = held_out_error(search.aligned(np.arange(arm.channels))[0], logs, samples)
-        report(0.9)
-        after = held_out_error(build_model(fitted(trained)), logs, samples)
+
+    def fitted(trial: Trial) -> Arm:
+        fit = calibration_of(trial, hoses, driven, _latency(excerpts))
+        return rough.model_copy(update={"calibration": fit})
+
+    model, picked = None, np.searchsorted(rows.place, samples.place)
+    for left in range(_MOST_SIMULATIONS)[::-1]:
+        model = _model_of(fitted(trial), like=model)
+        predicted = _simulate(fitted(trial), model, excerpts, rows, layout)
+        defect = np.nan_to_num(predicted[picked] - trial.prediction.readings)
+        change = (defect - trial.predictor.defect)[:, first]
+        predictor = dataclasses.replace(trial.predictor, defect=defect)
+        trial = dataclasses.replace(trial, predictor=predictor)
+        report(0.95 - 0.08 * left)
+        if (
+            not left
+            or rms(change) < _SMALL_DEFECT * trial.weights(training).noise + 3e-4 * arm.length
+        ):
+            break
+        trial = stages.refit(trial, training, scales)
+    everything = np.ones_like(training)
+    trial = stages.refit(trial, everything, scales)
+
+    unit = layout.radius if layout.bends_toward else 1.0
+    comparisons = _comparisons(
+        excerpts, rows, rows.readings[:, first] / unit, predicted[:, first] / unit
+    )
+    after = rms(np.concatenate([each.distances[each.marked] for each in comparisons]))
+    before = _error_before(search, rows) / unit
     report(1.0)
 
     if not driven.all():
         idle = ", ".join(f"p{index + 1}" for index in np.flatnonzero(~driven))
-        warn(f"the logs hardly move {idle}, so the arm file's values stand for them.")
-    if after > 0.3 * samples.tips.std(0).sum():
+        warn(
+            f"the logs hardly move {idle}, so nothing is known of them but what the others suggest."
+        )
+    if after * unit > 0.3 * rows.readings[:, first].std(0).sum():
         warn(
             "the fit explains little of the motion. Check that pressures and positions share one "
-            "clock, that the mount and units are right, and that the log is not mostly swinging."
+            "clock, and that the mount and units are right."
         )
-    return Fit(fitted(final), before, after)
+    parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
+    estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
+        regulator
+    )
+    measure = next(iter(layout.tracks))
+    return Fit(fitted(trial), before, after, measure, parts, estimates, regulator, comparisons)
 
 
-def _with(arm: Arm, calibration: Calibration) -> Arm:
-    return arm.model_copy(update={"calibration": calibration})
+def _start(
+    arm: Arm, excerpts: list[Excerpt], layout: Layout, regulator: Regulator | None
+) -> tuple[Predictor, Samples]:
+    """The predictor for the arm as its file has it, and every usable row of the excerpts."""
+    model = jax.device_get(build_model(arm))
+    elastic, pendulum = slowest_swing(model.body)
+    tick = float(np.clip(math.tau / math.sqrt(elastic + abs(pendulum)) / 16, 0.005, 0.02))
+    rows = samples_of(excerpts, layout, arm.rig_limits, tick, arm.length)
+    samples = rows.take(_FIT_SAMPLES)
+    highest = max(np.quantile(rows.program, 0.999, axis=0).max(), 0.03 * arm.limits.min())
+    drive = model.drive._replace(fitted_up_to=np.round(highest))
+    if regulator:
+        drive = drive._replace(regulator_lag=regulator.lag, delay=regulator.delay)
+    space = Space(len(arm.chain), arm.channels, len(layout.markers))
+    # Slightly uneven, so that an arm that buckles has a way to fall.
+    typical = rows.program.mean() + np.linspace(0, 100, arm.channels)
+    unchanged, sensors = space.unpack(np.zeros(space.size))[0], unplaced(layout)
+    with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds
+        pool.submit(at_rest, unchanged, model, sensors, layout, typical[None])
+        swing = swing_of(model, unchanged, typical[None])
+    pose = np.zeros(len(samples.time), dtype=int)
+    return Predictor(model, drive, sensors, layout, space, samples, swing, pose, 0.7), rows
+
+
+def _latency(excerpts: list[Excerpt]) -> float:
+    """The usual age of a position when it is first logged [s]."""
+    ages = [np.zeros(0)]
+    for log in (part.log for part in excerpts if part.log.tip_times is not None):
+        captured, rows = np.unique(log.tip_times, return_index=True)
+        ages.append((log.times[rows] - captured)[np.isfinite(captured)])
+    known = np.concatenate(ages)
+    return max(float(np.median(known)), 0.0) if len(known) else 0.0
+
+
+def _model_of(arm: Arm, like: Model | None) -> Model:
+    """With the structure of a model much `like` it, so that nothing is compiled again."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SoftarmWarning)  # all said once already
+        model = build_model(arm)
+    return dataclasses.replace(like or model, body=model.body, drive=model.drive, frame=model.frame)
+
+
+def _simulate(
+    arm: Arm, model: Model, excerpts: list[Excerpt], rows: Samples, layout: Layout
+) -> np.ndarray:
+    return np.vstack(
+        [
+            simulated(
+                arm, model, layout, part.log.times, part.program, rows.time[rows.excerpt == index]
+            )
+            for index, part in enumerate(excerpts)
+        ]
+    )
+
+
+def _comparisons(
+    excerpts: list[Excerpt], rows: Samples, measured: np.ndarray, predicted: np.ndarray
+) -> list[Comparison]:
+    columns = (
+        rows.time,
+        rows.program[np.ceil(rows.place).astype(int)],
+        measured,
+        predicted,
+        rows.held_out,
+    )
+    return [
+        Comparison(part.log.source, *(column[rows.excerpt == index] for column in columns))
+        for index, part in enumerate(excerpts)
+        if index in rows.excerpt
+    ]
+
+
+def _error_before(search: HoseSearch, rows: Samples) -> float:
+    """By the quick predictor, as the error is far larger than what that leaves out [m]."""
+    held = rows._replace(weight=np.ones(len(rows.time))).take(160, rows.held_out)
+    plain = search.aligned(np.arange(search.arm.channels))[0]
+    plain = dataclasses.replace(
+        plain, samples=held, pose=np.zeros(len(held.time), int), reach=np.inf
+    )
+    found = plain.at_rest(search.unchanged, plain.swung(held.program, 1.0, 1.0, 0.0))
+    errors = (found.readings - held.readings)[:, plain.layout.first]
+    return rms(np.where(found.solved, np.linalg.norm(errors, axis=1), search.arm.length))

@@ -48,12 +48,14 @@ def body_of(arm: Arm, tip_force: np.ndarray) -> Body:
     slots = arm.hoses - np.searchsorted(arm.chamber_segments, homes)
     areas = np.concatenate([s.chamber_areas for s in sections])[arm.hoses]
     centres = np.concatenate([s.chamber_centres for s in sections])[arm.hoses] @ [1, 1j]
-    centres *= np.array([s.lever for s in fit.segments])[homes]
-    centres *= np.exp([1j * channel.turn for channel in fit.channels])
+    centres *= [channel.lever * np.exp(1j * channel.turn) for channel in fit.channels]
+    lengths = np.array([s.length * f.length for s, f in zip(chain, fit.segments, strict=True)])
+    masses = np.array([segment.mass for segment in fit.segments])
+    bends = np.array([segment.rest_bend for segment in fit.segments])
     values = {
-        "length": [s.length * f.length for s, f in zip(chain, fit.segments, strict=True)],
+        "length": lengths,
         "young": [s.material.young * f.stiffness for s, f in zip(chain, fit.segments, strict=True)],
-        "density": [s.material.density for s in chain],
+        "density": masses * [s.material.density for s in chain],
         "retardation": [s.material.retardation * fit.damping for s in chain],
         "area": [s.area for s in sections],
         "centroid": [s.centroid for s in sections],
@@ -62,8 +64,8 @@ def body_of(arm: Arm, tip_force: np.ndarray) -> Body:
         "neutral_axis": [s.neutral_axis for s in sections],
         "stiff_moment": [s.stiff_moment for s in sections],
         "cap_length": [s.cap.length for s in chain],
-        "cap_mass": [s.cap.mass for s in chain],
-        "rest_strain": np.zeros((len(chain), 6)),
+        "cap_mass": masses * [s.cap.mass for s in chain],
+        "rest_strain": np.pad(bends / lengths[:, None], ((0, 0), (0, 4))),
         "feeds": np.eye(len(chain))[homes],
         "chamber_slot": np.eye(max(s.chamber_count for s in chain))[slots],
         "chamber_area": areas * [channel.strength for channel in fit.channels],

@@ -8,7 +8,7 @@ from continuum.arm.description import Arm
 from continuum.errors import InputError, suggest, warn
 from continuum.models.base import Frame, Model
 from continuum.models.body import body_of
-from continuum.models.drive import Drive
+from continuum.models.drive import drive_of
 from continuum.models.outline import Outline
 from continuum.models.pcc import PCC
 from continuum.models.rod.model import Rod, stands_straight
@@ -50,20 +50,10 @@ def model(
     if kind == "pcc":
         if force.any():
             raise InputError("the pcc model cannot carry a tip force. Use the rod.")
-        return jax.device_put(PCC(body, _drive(arm), frame, outline))
+        return jax.device_put(PCC(body, drive_of(arm), frame, outline))
 
     resolution = choose_resolution(body, arm.limits, refine)
-    rod = jax.device_put(Rod(body, _drive(arm), frame, outline, resolution))
+    rod = jax.device_put(Rod(body, drive_of(arm), frame, outline, resolution))
     if min(body.gravity[2], body.tip_force[2]) < 0 and not stands_straight(rod):
         warn("the straight arm buckles under its weight and tip load. Its stable poses are fallen.")
     return rod
-
-
-def _drive(arm: Arm) -> Drive:
-    fit = arm.fit
-    per_channel = {
-        "slopes": np.reshape([channel.slopes for channel in fit.channels], (-1, 2)),
-        "fitted_up_to": [channel.fitted_up_to for channel in fit.channels],
-    }
-    values = dict(fit) | per_channel
-    return Drive._make(np.array(values[name], dtype=float) for name in Drive._fields)

@@ -43,6 +43,46 @@ def simulate(
     model = build_model(arm) if isinstance(arm, Arm) else arm
     times = np.asarray(times, dtype=float)
     program = as_pressures(pressures, model.outline.limits)
+    rows, steps, clock = _schedule(model, times, program)
+    state, first = start(model, program[0])
+    if not (is_traced(first) or is_traced(program)):
+        return Trajectory(times, watch(model, times, program, times, progress=progress))
+    state, tips = _scan(model, require_solved(state, state.status), program[rows], steps)
+    tips = require_solved(jnp.vstack([first, tips]), state.status)
+    shifted = times - times[0] - model.drive.delay
+    return Trajectory(times, jax.vmap(jnp.interp, (None, None, 1), 1)(shifted, clock, tips))
+
+
+def watch(
+    model: Model,
+    times: np.ndarray,
+    program: np.ndarray,
+    when: np.ndarray,
+    observe: Callable[[np.ndarray], np.ndarray] | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> np.ndarray:
+    """As `simulate`, but (m, k) readings at the times `when` (m,), and with no derivatives.
+
+    `observe` makes readings (n, k) of the model's shapes (n, ...). The default is the marker.
+    """
+    rows, steps, clock = _schedule(model, times, program)
+    state, first = start(model, program[0])
+    state = require_solved(state, state.status)
+    seen = [observe(np.asarray(state.motion.shape)[None]) if observe else np.asarray(first)[None]]
+    for begin in range(0, len(rows), _BETWEEN_REPORTS):
+        chunk = slice(begin, begin + _BETWEEN_REPORTS)
+        state, tips, shapes = _run(model, state, program[rows[chunk]], steps[chunk])
+        seen.append(observe(shapes) if observe else tips)
+        if progress:
+            progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
+    shifted = when - times[0] - np.asarray(model.drive.delay)
+    return np.column_stack([np.interp(shifted, clock, column) for column in np.vstack(seen).T])
+
+
+def _schedule(
+    model: Model, times: np.ndarray, program: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each step's row of the program and its length [s], and the time before and after each."""
     if times.ndim != 1 or not times.size or program.shape[:-1] != times.shape:
         raise InputError(
             f"times of shape {times.shape} do not go with pressures of shape {program.shape}: "
@@ -61,26 +101,7 @@ def simulate(
     counts = np.ceil(gaps / model.outline.time_step - 1e-6).astype(int)
     rows = np.repeat(np.arange(len(gaps)), counts)
     steps = gaps[rows] / counts[rows]
-    clock = np.append(0, np.cumsum(steps))
-    elapsed = clock[np.append(0, np.cumsum(counts))][: len(times)]
-
-    state, first = start(model, program[0])
-    state = require_solved(state, state.status)
-    if is_traced(first) or is_traced(program):
-        state, tips = _scan(model, state, program[rows], steps)
-        tips = require_solved(jnp.vstack([first, tips]), state.status)
-        tips = jax.vmap(jnp.interp, (None, None, 1), 1)(elapsed - model.drive.delay, clock, tips)
-    else:
-        chunks = [np.asarray(first)[None]]
-        for begin in range(0, len(rows), _BETWEEN_REPORTS):
-            chunk = slice(begin, begin + _BETWEEN_REPORTS)
-            state, moved = run_steps(model, state, program[rows[chunk]], steps[chunk])
-            chunks.append(moved)
-            if progress:
-                progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
-        shifted, axes = elapsed - np.asarray(model.drive.delay), np.vstack(chunks).T
-        tips = np.column_stack([np.interp(shifted, clock, axis) for axis in axes])
-    return Trajectory(times, tips)
+    return rows, steps, np.append(0, np.cumsum(steps))
 
 
 @jax.jit
@@ -94,19 +115,26 @@ def run_steps(
     model: Model, state: State, commands: np.ndarray, steps: np.ndarray
 ) -> tuple[State, np.ndarray]:
     """The final state, and the marker after each step. Steps are split until they converge."""
-    tips = []
+    return _run(model, state, commands, steps)[:2]
+
+
+def _run(
+    model: Model, state: State, commands: np.ndarray, steps: np.ndarray
+) -> tuple[State, np.ndarray, np.ndarray]:
+    tips, shapes = [], []
     for begin in range(0, len(steps), _CHUNK):
         count = min(_CHUNK, len(steps) - begin)
         rows = np.minimum(np.arange(_CHUNK) + begin, len(steps) - 1)
         for split in 2 ** np.arange(_MAX_HALVINGS + 1):
-            after, moved = _split_steps(
+            after, moved, bent = _split_steps(
                 model, state, commands[rows], steps[rows], count, int(split)
             )
             if np.asarray(after.status) == Status.SOLVED:
                 break
         state = require_solved(after, after.status)
         tips.append(np.asarray(moved)[:count])
-    return state, np.vstack(tips)
+        shapes.append(np.asarray(bent)[:count])
+    return state, np.vstack(tips), np.concatenate(shapes)
 
 
 @jax.jit
@@ -123,12 +151,14 @@ def _scan(model: Model, state: State, commands: Array, steps: Array) -> tuple[St
 @jax.jit
 def _split_steps(
     model: Model, state: State, commands: Array, steps: Array, count: int, split: int
-) -> tuple[State, Array]:
-    """The first `count` steps, each taken in `split` parts."""
+) -> tuple[State, Array, Array]:
+    """The first `count` steps, each taken in `split` parts: the state, the markers, the shapes."""
 
-    def one(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        row = index // split
-        state = model.step(carry[0], commands[row], steps[row] / split)
-        return state, carry[1].at[row].set(model.marker(state.motion.shape))
+    def one(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        row, (state, tips, shapes) = index // split, carry
+        state = model.step(state, commands[row], steps[row] / split)
+        shape = state.motion.shape
+        return state, tips.at[row].set(model.marker(shape)), shapes.at[row].set(shape)
 
-    return jax.lax.fori_loop(0, count * split, one, (state, jnp.zeros((len(steps), 3))))
+    tips, shapes = (jnp.zeros((len(steps), *size)) for size in [(3,), state.motion.shape.shape])
+    return jax.lax.fori_loop(0, count * split, one, (state, tips, shapes))

@@ -33,7 +33,11 @@ class Feedforward(NamedTuple):
 def pressure_lag(arm: continuum.Arm) -> float:
     """From command to chamber [s]. A log of measured pressures alone does not show the valves."""
     fit = arm.fit
-    return max(fit.regulator_lag + fit.lag + fit.delay, 0 if fit.regulator_lag else _UNFITTED_LAG)
+    regulator = fit.regulator_delay + fit.regulator_lag
+    return max(
+        regulator + fit.lag * (1 + fit.venting) / 2 + fit.delay,
+        0 if fit.regulator_lag else _UNFITTED_LAG,
+    )
 
 
 def feedforward_for(arm: continuum.Arm, plan: Plan, limits: np.ndarray, dt: float) -> Feedforward:
@@ -55,16 +59,24 @@ def feedforward_for(arm: continuum.Arm, plan: Plan, limits: np.ndarray, dt: floa
 def _undo_memory(arm: continuum.Arm, times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Chamber pressures that act as `wanted` does: the inverse of creep, then of hysteresis."""
     fit = arm.fit
-    commands = np.empty_like(wanted)
-    crept, stuck = np.zeros((2, arm.channels))
+    wanted = _undo_creep(times, wanted, fit.creep, fit.creep_time)
+    wanted = _undo_creep(times, wanted, fit.quick_creep, fit.quick_creep_time)
+    commands, stuck = np.empty_like(wanted), np.zeros(arm.channels)
     slack = fit.hysteresis * fit.hysteresis_width
-    for row, dt in enumerate(np.diff(times, prepend=times[0])):
-        settling = -math.expm1(-dt / max(fit.creep_time * (1 - fit.creep), 1e-9))
-        crept += settling * (wanted[row] - crept)
-        needed = (wanted[row] - fit.creep * crept) / (1 - fit.creep)
+    for row, needed in enumerate(wanted):
         extra = fit.hysteresis / (1 - fit.hysteresis) * (needed - stuck)
         commands[row] = needed + np.clip(extra, -slack, slack)
         stuck = np.clip(
             stuck, commands[row] - fit.hysteresis_width, commands[row] + fit.hysteresis_width
         )
     return commands
+
+
+def _undo_creep(times: np.ndarray, wanted: np.ndarray, share: float, time: float) -> np.ndarray:
+    if not share:
+        return wanted
+    needed, crept = np.empty_like(wanted), np.zeros(wanted.shape[1])
+    for row, dt in enumerate(np.diff(times, prepend=times[0])):
+        crept += -math.expm1(-dt / max(time * (1 - share), 1e-9)) * (wanted[row] - crept)
+        needed[row] = (wanted[row] - share * crept) / (1 - share)
+    return needed

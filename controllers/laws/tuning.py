@@ -44,7 +44,7 @@ def tune(
     poses = on_path[np.linspace(0, len(on_path), 4, endpoint=False).astype(int)]
     family = [_modes(rod, pressures, limits) for pressures in poses]
     swing = float(np.mean([modes.rates[0] for modes in family]))
-    delay = max(arm.fit.delay, 0)
+    delay = max(arm.fit.regulator_delay + arm.fit.delay, 0)
     lag = max(pressure_lag(arm) - delay, 0)
 
     responses = [_response(m, k) for m, k in itertools.product(family, _STIFFNESSES)]

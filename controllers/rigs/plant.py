@@ -48,6 +48,7 @@ def plant_model(arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float)
             for fit, (strength, turn) in zip(basis.channels, errors, strict=True)
         ),
         "regulator_lag": regulator_lag,
+        "regulator_delay": 0.0,
         "lag": basis.lag + max(basis.delay, 0.0),
         "delay": 0.0,
         "creep": _CREEP,

@@ -1,7 +1,8 @@
-"""The calibrate command."""
+"""The calibrate, validate and register commands."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,55 +13,186 @@ from experiments.commands.console import in_mm, progress, say, show_result
 from experiments.commands.options import RIG_HELP, ArmFile, Json, Overwrite, Seed
 from experiments.commands.outputs import check_output, mark_as_output
 
+Logs = Annotated[list[Path] | None, typer.Argument(help="CSV logs of this arm.")]
+RecordOn = Annotated[str | None, typer.Option("--rig", help=f"Record a log first, on: {RIG_HELP}")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The fitted arm file to write.")]
+
 
 def calibrate(
     arm_file: ArmFile,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The fitted arm file to write.")],
-    logs: Annotated[list[Path] | None, typer.Argument(help="CSV logs of this arm.")] = None,
-    rig: Annotated[str | None, typer.Option(help=f"Record a log first, on: {RIG_HELP}")] = None,
+    output: Output,
+    logs: Logs = None,
+    rig: RecordOn = None,
     seed: Seed = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Fit an arm file to logs of the real arm."""
+    """Fit an arm file to logs of the real arm, and write a report beside it."""
+    from continuum.calibration.estimates import undetermined
+    from experiments.reports.calibration import write_fit_report
+
+    page = output.with_name(f"{output.stem}-report.html")
+    check_output(page, [arm_file, *(logs or [])], overwrite)
+    files = _log_files(arm_file, logs, output, overwrite, rig, seed, quick=False)
+    fit = fit_and_save(arm_file, files, output)
+    mark_as_output(output)
+    write_fit_report(page, fit, output)
+    mark_as_output(page)
+
+    unit, scale = _unit_of(fit.measure)
+    hoses = (fit.arm.hoses + 1).tolist()
+    vague = [name for names in undetermined(fit.estimates).values() for name in names]
+    lines = [
+        f"RMS {fit.measure} error on data kept out of the fit:",
+        f"  before  {fit.error_before * scale:.2f} {unit}  (your file, moved onto the data)",
+        f"  after   {fit.error_after * scale:.2f} {unit}",
+        *(f"p{i} feeds chamber {hose}." for i, hose in enumerate(hoses, 1) if hose != i),
+        f"The logs determine {len(fit.estimates) - len(vague)} of {len(fit.estimates)} parameters.",
+        f"Wrote {output}, and the report {page}.",
+    ]
+    values = {
+        f"before_rms_{unit}": fit.error_before * scale,
+        f"after_rms_{unit}": fit.error_after * scale,
+        "chambers": hoses,
+        "parts": fit.parts,
+        "parameters": [estimate._asdict() for estimate in fit.estimates],
+        "output": str(output),
+        "report": str(page),
+    }
+    show_result(values, "\n".join(lines), as_json)
+
+
+def validate(
+    arm_file: ArmFile,
+    logs: Annotated[list[Path], typer.Argument(help="CSV logs of this arm.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An HTML report to write.")
+    ] = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score an arm file on logs, simulated from their pressures alone."""
+    arm = continuum.load_arm(arm_file)
+    if output:
+        check_output(output, [arm_file, *logs], overwrite)
+    read = _read(logs)
+    with progress("simulating") as report:
+        score = continuum.validate(arm, read, progress=report)
+
+    unit, scale = _unit_of(score.measure)
+    each = [(c.source, scale * math.sqrt((c.distances**2).mean())) for c in score.comparisons]
+    lines = [
+        f"{score.measure.capitalize()} error: {score.rms * scale:.2f} {unit} RMS, "
+        f"{score.mean * scale:.2f} {unit} mean, {score.worst * scale:.2f} {unit} at worst."
+    ]
+    lines += [f"  {error:6.2f} {unit} RMS  {source}" for source, error in each if len(each) > 1]
+    values: dict[str, Any] = {
+        f"rms_{unit}": score.rms * scale,
+        f"mean_{unit}": score.mean * scale,
+        f"max_{unit}": score.worst * scale,
+        f"rms_without_outliers_{unit}": score.rms_without_outliers * scale,
+        "outliers": score.outliers,
+        "logs": [{"log": source, f"rms_{unit}": error} for source, error in each],
+        "others": {},
+    }
+    if score.outliers:
+        calm = score.rms_without_outliers * scale
+        lines.append(f"Without {score.outliers} outlier(s): {calm:.2f} {unit} RMS.")
+    for name, error in score.others.items():
+        its_unit, its_scale = _unit_of("angle" if name == "orientation" else "tip")
+        lines.append(f"{name}: {error * its_scale:.2f} {its_unit} RMS.")
+        values["others"][name] = {f"rms_{its_unit}": error * its_scale}
+    if not arm.calibration and score.measure == "tip":
+        say("The arm is not calibrated, so the logs are taken to be in its base frame.")
+    if output:
+        from experiments.reports.calibration import write_score_report
+
+        write_score_report(output, score, arm_file)
+        mark_as_output(output)
+        lines.append(f"Wrote {output}.")
+    show_result(values, "\n".join(lines), as_json)
+
+
+def register(
+    arm_file: ArmFile,
+    output: Output,
+    logs: Logs = None,
+    rig: RecordOn = None,
+    seed: Seed = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the world frame of a calibrated arm again, when only the camera has moved."""
+    arm = continuum.load_arm(arm_file)
+    if not arm.calibration:
+        raise InputError(f"{arm_file}: has no [calibration] to move. Run softarm calibrate first.")
+    read = _read(_log_files(arm_file, logs, output, overwrite, rig, seed, quick=True))
+    with progress("simulating") as report:
+        found = continuum.register(arm, read, progress=report)
+    continuum.save_arm(found.arm, output, like=arm_file)
+    mark_as_output(output)
+
+    values = {
+        "before_rms_mm": in_mm(found.error_before),
+        "after_rms_mm": in_mm(found.error_after),
+        "turn_deg": math.degrees(found.turn),
+        "shift_mm": in_mm(found.shift),
+        "output": str(output),
+    }
+    text = (
+        "The frame turned by {turn_deg:.2f} deg, and the base moved in it by {shift_mm:.2f} mm.\n"
+        "RMS tip error: {before_rms_mm:.2f} mm before, {after_rms_mm:.2f} mm after.\n"
+        "Wrote {output}."
+    )
+    show_result(values, text.format(**values), as_json)
+
+
+def _unit_of(measure: str) -> tuple[str, float]:
+    return ("mm", 1e3) if measure == "tip" else ("deg", math.degrees(1))
+
+
+def _read(files: list[Path]) -> "list[continuum.Log]":
+    logs = [continuum.read_log(file, ["times", "pressures"]) for file in files]
+    # Read again only for its message, which names the column that is wrong.
+    for file, log in zip(files, logs, strict=True):
+        if log.angle is None and (log.tip is None or not (log.tip == log.tip).all(1).any()):
+            continuum.read_log(file, ["tip"])
+    return logs
+
+
+def _log_files(
+    arm_file: Path,
+    logs: list[Path] | None,
+    output: Path,
+    overwrite: bool,
+    rig: str | None,
+    seed: int | None,
+    *,
+    quick: bool,
+) -> list[Path]:
+    """The given logs, and a new one if there is a rig. The output is checked first."""
     from controllers.running.folder import LOG, unused_name
 
-    logs = list(logs or [])
-    if not logs and not rig:
+    files = list(logs or [])
+    if not files and not rig:
         raise InputError("give one or more logs, or --rig to record one.")
     arm = continuum.load_arm(arm_file)
-    check_output(output, logs, overwrite or output.resolve() == arm_file.resolve())
+    check_output(output, files, overwrite or output.resolve() == arm_file.resolve())
     if rig:
         folder = unused_name(output.with_name(f"{output.stem}-recording"))
         with progress("recording") as report:
-            controllers.record_calibration(arm, rig, folder, seed=seed, progress=report)
-        logs.append(folder / LOG)
-        say(f"Recorded {logs[-1]}.")
-    fit = fit_and_save(arm_file, logs, output)
-    mark_as_output(output)
-
-    hoses = (fit.arm.hoses + 1).tolist()
-    lines = [
-        "RMS tip error on data kept out of the fit:",
-        f"  before  {fit.error_before * 1e3:.2f} mm  (the file as given, moved onto the data)",
-        f"  after   {fit.error_after * 1e3:.2f} mm",
-        *(f"p{i} feeds chamber {hose}." for i, hose in enumerate(hoses, 1) if hose != i),
-        f"Wrote {output}.",
-    ]
-    values = {
-        "before_rms_mm": in_mm(fit.error_before),
-        "after_rms_mm": in_mm(fit.error_after),
-        "chambers": hoses,
-        "output": str(output),
-    }
-    show_result(values, "\n".join(lines), as_json)
+            controllers.record_calibration(
+                arm, rig, folder, seed=seed, quick=quick, progress=report
+            )
+        files.append(folder / LOG)
+        say(f"Recorded {files[-1]}.")
+    return files
 
 
 def fit_and_save(arm_file: Path, log_files: list[Path], output: Path) -> "continuum.Fit":
     from controllers.running.folder import recorded_plant
 
-    logs = [continuum.read_log(file, ["times", "pressures", "tip"]) for file in log_files]
-    plant = recorded_plant(log_files[-1])
+    logs, plant = _read(log_files), recorded_plant(log_files[-1])
     with progress("fitting") as report:
         fit = continuum.calibrate(continuum.load_arm(arm_file), logs, progress=report)
     fitted = fit.arm.model_copy(update={"simulated_plant": plant})

@@ -22,7 +22,11 @@ CALIBRATION = Calibration(
     lag=0.06,
     creep=0.1,
     segments=[{"stiffness": 0.8}],
-    channels=[{"chamber": 2, "slopes": (1.1, 1.3)}, {"chamber": 1}, {"chamber": 3}],
+    channels=[
+        {"chamber": 2, "slopes": (0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.3)},
+        {"chamber": 1},
+        {"chamber": 3},
+    ],
 )
 ROUND = 'radius = "4 mm", offset = "6.2 mm"'
 SECTOR = 'sector = { inner_radius = "3 mm", outer_radius = "9 mm", span = "90 deg" }'

@@ -1,6 +1,6 @@
 """Where a fit starts: which hose feeds which chamber, and where the base is, with no hints."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -12,8 +12,8 @@ _TRIED_ROTATIONS = 400
 class Alignment(NamedTuple):
     """measured = scale * rotation @ (predicted - its mean) + the measured mean, at best."""
 
-    rotation: np.ndarray  # (3, 3)
-    origin: np.ndarray  # (3,): the offset that goes with a scale of one [m]
+    rotation: Any  # (3, 3)
+    origin: Any  # (3,): the offset that goes with a scale of one [m]
     scale: float
     error: float  # RMS, with the scale [m]
 
@@ -40,26 +40,27 @@ def regress(pressures: np.ndarray, tips: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def hose_candidates(
-    measured: np.ndarray, modelled: np.ndarray, driven: np.ndarray, most: int
+    measured: np.ndarray, modelled: np.ndarray, swings: np.ndarray, most: int
 ) -> list[np.ndarray]:
     """Likely maps from channel to chamber, the plain order first.
 
     `measured` (channels, 3) is how each channel moves the tip in the world frame, and `modelled`
     how each chamber does in the base frame. From many rotations, matching the two sets and turning
-    one onto the other alternate until they agree.
+    one onto the other alternate until they agree. A channel counts by its share of the `swings`.
     """
     count = len(measured)
-    measured = measured / np.linalg.norm(measured[driven])
-    modelled = modelled / np.linalg.norm(modelled) * np.sqrt(count / driven.sum())
+    weights = (swings / np.linalg.norm(swings))[:, None]
+    measured = measured / np.linalg.norm(weights * measured)
+    modelled = modelled / np.linalg.norm(modelled) * np.sqrt(count)
     misfits = {tuple(range(count)): -1.0}
     quaternions = np.random.default_rng(0).normal(size=(_TRIED_ROTATIONS, 4))
     for rotation in Rotation.from_quat(quaternions).as_matrix():
         for _ in range(3):
-            distances = ((measured[:, None] - modelled @ rotation.T) ** 2).sum(-1) * driven[:, None]
+            distances = ((measured[:, None] - modelled @ rotation.T) ** 2).sum(-1) * weights**2
             _, hoses = linear_sum_assignment(distances + 1e-9 * (1 - np.eye(count)))
-            pairs = modelled[hoses][driven], measured[driven]
+            pairs = weights * modelled[hoses], weights * measured
             rotation = align(*(np.vstack([side, -side]) for side in pairs)).rotation
-        misfit = ((measured - modelled[hoses] @ rotation.T)[driven] ** 2).sum()
+        misfit = ((weights * (measured - modelled[hoses] @ rotation.T)) ** 2).sum()
         misfits.setdefault(tuple(hoses), misfit)
     ranked = sorted(misfits, key=lambda h: (round(misfits[h], 6), moved_hoses(np.array(h))))
     return [np.array(hoses) for hoses in ranked[:most]]
@@ -67,3 +68,17 @@ def hose_candidates(
 
 def moved_hoses(hoses: np.ndarray) -> int:
     return int((hoses != np.arange(len(hoses))).sum())
+
+
+def clusters(points: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` centres that cover (n, k) points: Lloyd's method, from the farthest points."""
+    centres = points.mean(0, keepdims=True)
+    for count in range(most):
+        distances = ((points[:, None] - centres) ** 2).sum(-1).min(1)
+        if count and not distances.max():
+            break
+        centres = np.vstack([centres[:count], points[distances.argmax()]])
+    for _ in range(5):
+        nearest = ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
+        centres = np.array([points[nearest == index].mean(0) for index in np.unique(nearest)])
+    return centres

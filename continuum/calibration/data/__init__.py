@@ -1,0 +1,1 @@
+"""What the logs measured, made ready for a fit."""

@@ -1,0 +1,99 @@
+"""Everything that a log tracks, as one matrix of readings in metres.
+
+An orientation is the ends of two of its axes, and an angle is an arc, each scaled by `radius`. So
+one measure of distance serves them all.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.spatial.transform import Rotation
+
+from continuum.errors import InputError
+from continuum.files.log import Log
+
+
+class Layout(NamedTuple):
+    """The columns of the readings. The first track is the one that errors are quoted for."""
+
+    radius: float  # [m]
+    markers: tuple[str, ...] = ()
+    oriented: bool = False
+    # With no positions, the only track is the angle toward this direction (x, y) of the base frame.
+    bends_toward: tuple[float, float] | None = None
+
+    @property
+    def tracks(self) -> dict[str, slice]:
+        if self.bends_toward:
+            return {"angle": slice(0, 1)}
+        names = ["tip", *(f"marker {name}" for name in self.markers)]
+        found = {name: slice(3 * index, 3 * index + 3) for index, name in enumerate(names)}
+        if self.oriented:
+            found["orientation"] = slice(3 * len(names), 3 * len(names) + 6)
+        return found
+
+    @property
+    def first(self) -> slice:
+        return next(iter(self.tracks.values()))
+
+
+def is_tracked(values: np.ndarray | None) -> bool:
+    return values is not None and bool(np.isfinite(values).reshape(len(values), -1).all(1).any())
+
+
+def by_angle(logs: Sequence[Log]) -> bool:
+    """Whether the logs have an angle in place of the tip. Raises InputError if they disagree."""
+    positions = any(is_tracked(log.tip) for log in logs)
+    for log in logs:
+        if log.times is None or (log.pressures is None and log.commands is None):
+            raise InputError(f"{log.source}: needs a 'time [s]' column, and 'p1 [kPa]' and on.")
+        if not is_tracked(log.tip if positions else log.angle):
+            remedy = "as the other logs have" if positions else "or else 'angle [deg]'"
+            raise InputError(
+                f"{log.source}: holds no tip position. It needs values in the columns 'x [mm]', "
+                f"'y [mm]' and 'z [mm]', {remedy}."
+            )
+    return not positions
+
+
+def readings_of(log: Log, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Capture times (n,) [s] and readings (n, k) [m] of the rows that have the first track."""
+    missing = np.full((len(log.times), 3), np.nan)
+    if layout.bends_toward:
+        parts = [layout.radius * log.angle[:, None]]
+    else:
+        parts = [log.tip, *(log.markers.get(name, missing) for name in layout.markers)]
+    if layout.oriented:
+        axes = np.hstack([missing, missing])
+        if is_tracked(log.quaternions):
+            # Trackers write a lost orientation as zeros.
+            good = np.abs(np.linalg.norm(log.quaternions, axis=1) - 1) < 0.05
+            turns = Rotation.from_quat(np.roll(log.quaternions[good], -1, axis=1)).as_matrix()
+            axes[good] = layout.radius * np.hstack([turns[:, :, 0], turns[:, :, 1]])
+        parts.append(axes)
+    readings = np.hstack(
+        [np.where(np.isfinite(part).all(1, keepdims=True), part, np.nan) for part in parts]
+    )
+    times = log.times
+    if log.tip_times is not None:
+        times = np.where(np.isnan(log.tip_times), times, log.tip_times)
+    good = np.isfinite(readings[:, 0]) & (times >= log.times[0]) & (times <= log.times[-1])
+    return times[good], readings[good]
+
+
+def spikes(track: np.ndarray, length: float) -> np.ndarray:
+    """(n,): the rows of (n, k) that leap from their neighbours and back, on an arm of `length`.
+
+    A median follows steps and ramps exactly. The allowance for speed spares the peaks of a swing.
+    """
+    wild = np.zeros(len(track), dtype=bool)
+    rows = np.flatnonzero(np.isfinite(track[:, 0]))
+    if len(rows) >= 15:
+        values = track[rows]
+        leaps = np.linalg.norm(values - median_filter(values, (5, 1), mode="mirror"), axis=1)
+        moves = np.linalg.norm(np.diff(values, axis=0, prepend=values[:1]), axis=1)
+        usual = np.maximum(median_filter(moves, 15, mode="mirror"), np.median(moves))
+        wild[rows] = leaps > 4 * usual + 0.01 * length
+    return wild
