@@ -44,7 +44,9 @@ def test_swapped_hoses_a_turned_frame_lag_and_ringing_are_found_through_outliers
     assert fit.arm.segments == rough.segments
     assert [segment.mass for segment in fit.arm.fit.segments] == pytest.approx([1, 1], abs=0.05)
     assert (fit.arm.hoses // 3 == hoses // 3).all()
-    assert fit.arm.fit.lag + fit.arm.fit.delay == pytest.approx(0.14, abs=0.015)
+    timing = fit.arm.fit
+    late = timing.quick_creep * timing.quick_creep_time + timing.creep * timing.creep_time
+    assert timing.lag + timing.delay + late == pytest.approx(0.14, abs=0.015)
     assert not fit.parts["learned residual"]
 
     small = continuum.model(truth).linearised(np.zeros(6))

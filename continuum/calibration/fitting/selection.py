@@ -17,10 +17,10 @@ def choose_scales(
     """`fixed`, and for each of the `groups` that is worth keeping, the best of its prior's scales.
 
     A group must lower the mean square error on held-out folds by the share `margin`. `folds` (n,)
-    is negative for the rows that are not to be used. The trial's other unknowns stay as they are.
+    is negative for the rows that are not to be used.
     """
     rows, scales = folds >= 0, fixed | dict.fromkeys(groups, 1.0)
-    free = trial.prior.widths(scales) > 0
+    free = (trial.prior.widths(scales) > 0) | (trial.unknowns != 0)
     trial = trial.moved(free)
     roots = trial.weights(rows).roots
     errors, slopes = trial.linear(roots, free)

@@ -120,8 +120,9 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
     trial = retuned(dataclasses.replace(trial, predictor=predictor), everything > 0)
     trial = minimise(trial, rows, everything, steps=8, enough=3.0)
     folds = np.where(rows, predictor.samples.fold, -1)
-    scales = choose_scales(trial, folds, scales, OPTIONAL, _MARGIN)
-    if scales.pop(RESIDUAL, None):
+    # The physical parts come first: the residual could stand in for them, but not beyond the logs.
+    learning, scales = RESIDUAL in scales, choose_scales(trial, folds, _ALWAYS, OPTIONAL, _MARGIN)
+    if learning:
         # It claims nothing about poses that were never visited, so its stretches are short.
         folds = np.where(rows, np.arange(len(rows)) * _SHORT_STRETCHES // len(rows) % 4, -1)
         scales = choose_scales(trial, folds, scales, {RESIDUAL: (1.0, 3.0)}, _MARGIN)
