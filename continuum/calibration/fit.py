@@ -92,6 +92,9 @@ def calibrate(
         defect = np.nan_to_num(predicted[picked] - trial.prediction.readings)
         change = (defect - trial.predictor.defect)[:, first]
         predictor = dataclasses.replace(trial.predictor, defect=defect)
+        if rms(defect[:, first]) > 0.5 * rms(trial.errors[:, first]):
+            # The errors were the quick predictor's own, so the model is not in doubt.
+            predictor = dataclasses.replace(predictor, slack=0.0)
         trial = dataclasses.replace(trial, predictor=predictor)
         report(0.95 - 0.08 * left)
         if (

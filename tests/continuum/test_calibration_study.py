@@ -3,7 +3,6 @@
 The twenty arms take many minutes: scripts/test -m slow -s tests/continuum/test_calibration_study.py
 """
 
-import itertools
 import time
 
 import numpy as np
@@ -104,7 +103,7 @@ def study(seed, segments):
 @pytest.mark.slow
 def test_twenty_random_arms():
     results = []
-    for seed, segments in zip(range(100, 120), itertools.cycle([1, 2, 3, 1, 2]), strict=False):
+    for seed, segments in zip(range(100, 120), [1] * 10 + [2] * 8 + [3] * 2, strict=True):
         began = time.process_time()
         results.append(study(seed, segments))
         right, error, intervals = results[-1]

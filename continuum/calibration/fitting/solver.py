@@ -15,6 +15,7 @@ _WILD = 4.0  # times the distance that four samples in five are within: there, o
 # and cross-validation guards it. Intervals count fewer.
 _FEWEST_INDEPENDENT, _FEWEST_FOR_INTERVALS = 90, 15
 _LONGEST_STEP = 1.5  # in any parameter, for the model's exponentials
+_DOUBT = 0.5  # of the defect: it was measured at other parameters, and moves with them
 _SIDE_WEIGHT = 0.3  # of the further tracks' information, as the first is the one that matters
 
 
@@ -80,6 +81,7 @@ class Trial:
         errors, roots = self.errors, np.zeros(self.errors.shape)
         levels: list[tuple[float, float]] = []
         slack = self.predictor.slack + _FINEST * length
+        doubt = _DOUBT * np.broadcast_to(self.predictor.defect, errors.shape)
         for columns in self.predictor.layout.tracks.values():
             used = rows & np.isfinite(errors[:, columns.start])
             if used.any():
@@ -93,7 +95,8 @@ class Trial:
                 share = max(independence(track), min(fewest / len(track), 1))
                 # An orientation's six columns hold three numbers.
                 worth = (_SIDE_WEIGHT * 3 / track.shape[1]) if levels else 1.0
-                roots[used, columns] = np.sqrt(trust * share * worth)[:, None] / noise
+                variances = noise**2 + (doubt[used, columns] ** 2).mean(1)
+                roots[used, columns] = np.sqrt(trust * share * worth / variances)[:, None]
                 levels.append((noise, share))
         return Weights(roots, *levels[0])
 

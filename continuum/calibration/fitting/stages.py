@@ -18,7 +18,7 @@ from continuum.calibration.prediction.acting import at_samples
 from continuum.calibration.prediction.predictor import Predictor
 
 _POSES = 24  # about which the modes are found
-_SHORT_STRETCHES = 60
+_REGIONS, _SHORT_STRETCHES = 8, 60
 _ALWAYS = {CORE: 1.0, TIMING: 1.0}
 _TUNED = _ALWAYS | {"ballooning": 1.0, "quick creep": 1.0}
 _SLACK = 0.015  # of the motion
@@ -119,7 +119,10 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
     everything = trial.prior.widths(scales | dict.fromkeys(OPTIONAL, 1.0))
     trial = retuned(dataclasses.replace(trial, predictor=predictor), everything > 0)
     trial = minimise(trial, rows, everything, steps=8, enough=3.0)
-    folds = np.where(rows, predictor.samples.fold, -1)
+    # Whole regions of pressure are held out, as a part that only memorises poses is no physics.
+    pressures = _acting_at_samples(trial)
+    regions = ((pressures[:, None] - clusters(pressures[rows], _REGIONS)) ** 2).sum(-1).argmin(1)
+    folds = np.where(rows, regions, -1)
     # The physical parts come first: the residual could stand in for them, but not beyond the logs.
     learning, scales = RESIDUAL in scales, choose_scales(trial, folds, _ALWAYS, OPTIONAL, _MARGIN)
     if learning:
