@@ -33,6 +33,8 @@ from continuum.models.rod.sizing import slowest_swing
 
 _FIT_SAMPLES = 440
 _MOST_SIMULATIONS = 3
+_NEGLIGIBLE = 3e-4  # of the arm's length
+_ASTRAY = math.radians(45)
 _SMALL_DEFECT = 0.25  # of the fit's own error: less than this is not worth another simulation
 
 
@@ -97,10 +99,8 @@ def calibrate(
             predictor = dataclasses.replace(predictor, slack=0.0)
         trial = dataclasses.replace(trial, predictor=predictor)
         report(0.95 - 0.08 * left)
-        if (
-            not left
-            or rms(change) < _SMALL_DEFECT * trial.weights(training).noise + 3e-4 * arm.length
-        ):
+        small = _SMALL_DEFECT * trial.weights(training).noise + _NEGLIGIBLE * arm.length
+        if not left or rms(change) < small:
             break
         trial = stages.refit(trial, training, scales)
     everything = np.ones_like(training)
@@ -114,22 +114,31 @@ def calibrate(
     before = _error_before(search, rows) / unit
     report(1.0)
 
-    if not driven.all():
-        idle = ", ".join(f"p{index + 1}" for index in np.flatnonzero(~driven))
-        warn(
-            f"the logs hardly move {idle}, so nothing is known of them but what the others suggest."
-        )
-    if after * unit > 0.3 * rows.readings[:, first].std(0).sum():
-        warn(
-            "the fit explains little of the motion. Check that pressures and positions share one "
-            "clock, and that the mount and units are right."
-        )
+    final = fitted(trial)
+    _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
     estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
         regulator
     )
     measure = next(iter(layout.tracks))
-    return Fit(fitted(trial), before, after, measure, parts, estimates, regulator, comparisons)
+    return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
+
+
+def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
+    """`unexplained` is the held-out error, as a share of the motion."""
+    channels = {f"p{index}": channel for index, channel in enumerate(arm.fit.channels, 1)}
+    if idle := ", ".join(name for name, fit in channels.items() if not fit.identified):
+        warn(f"the logs hardly move {idle}, so only what all channels share is fitted for them.")
+    if astray := ", ".join(name for name, fit in channels.items() if abs(fit.turn) > _ASTRAY):
+        warn(
+            f"the fit has {astray} push far from its chamber's direction, so the hose map is in "
+            "doubt. Check the chambers' angles, or log each channel alone over its range."
+        )
+    if unexplained > 0.3:
+        warn(
+            "the fit explains little of the motion. Check that pressures and positions share one "
+            "clock, and that the mount and units are right."
+        )
 
 
 def _start(

@@ -101,6 +101,8 @@ def test_a_labs_own_rig_is_tracked_and_vented(softarm):
         (["track", ARM, "circle", "--rig", "none.py:Rig"], "no such Python file"),
         (["track", ARM, "circle", "--rate", "0"], "rate must be"),
         (["calibrate", ARM, "p.csv", "-o", "f.toml"], "position columns"),
+        (["validate", ARM, "p.csv"], "position columns"),
+        (["register", ARM, "p.csv", "-o", "f.toml"], "no [calibration]"),
         (["simulate", continuum.example_file(), "p.csv", "-o", "o.csv"], "3 pressure channels"),
     ],
 )

@@ -1,7 +1,9 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import continuum
 
@@ -19,7 +21,14 @@ def test_calibrate_on_a_real_log_then_track(softarm, data):
         softarm("track", "f.toml", "circle", "--rig", "sim", "-o", "run", "--json").out
     )
     print(f"stiff-flop: {scores}, test {error * 1e3:.2f} mm, {run}")
-    assert error < 2e-3
+    assert error < 1.7e-3
+    assert "Hysteresis loops" in Path("f-report.html").read_text()
+    Path("<b>.csv" if os.name == "posix" else "b.csv").write_bytes(
+        (folder / "test.csv").read_bytes()
+    )
+    scored = softarm("validate", "f.toml", *Path().glob("*b*.csv"), "-o", "v.html", "--json")
+    assert json.loads(scored.out)["rms_mm"] == pytest.approx(error * 1e3, rel=1e-3)
+    assert "<b>.csv" not in Path("v.html").read_text()
     assert run["true_rms_mm"] < 0.01 * 66
 
 

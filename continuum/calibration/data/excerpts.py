@@ -9,7 +9,7 @@ import numpy as np
 from continuum.files.log import Log
 
 _BUDGET = 360.0  # of log time [s]
-_FEWEST_ROWS = 3000  # a sparse log is read for longer
+_FEWEST_ROWS = 240  # a sparse log is read for longer
 _PIECES = 8
 _RUN_IN = 0.25  # of a piece: its first part only sets the arm's memory
 _LEVELS = 6
