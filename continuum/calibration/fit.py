@@ -16,9 +16,11 @@ from continuum.calibration.data.samples import Samples, driven_channels, names_o
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.estimates import Estimate, estimates_of, regulator_estimates
 from continuum.calibration.fitting import stages
+from continuum.calibration.fitting.first_guess import align
 from continuum.calibration.fitting.priors import OPTIONAL, RESIDUAL
 from continuum.calibration.fitting.search import HoseSearch
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.prediction.acting import at_samples
 from continuum.calibration.prediction.parameters import Space
 from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
 from continuum.calibration.prediction.sensors import unplaced
@@ -201,7 +203,7 @@ def _comparisons(
 ) -> list[Comparison]:
     columns = (
         rows.time,
-        rows.program[np.ceil(rows.place).astype(int)],
+        at_samples(rows.program, rows, -rows.tick / 2),
         measured,
         predicted,
         rows.held_out,
@@ -216,10 +218,13 @@ def _comparisons(
 def _error_before(search: HoseSearch, rows: Samples) -> float:
     """By the quick predictor, as the error is far larger than what that leaves out [m]."""
     held = rows._replace(weight=np.ones(len(rows.time))).take(160, rows.held_out)
-    plain = search.aligned(np.arange(search.arm.channels))[0]
     plain = dataclasses.replace(
-        plain, samples=held, pose=np.zeros(len(held.time), int), reach=np.inf
+        search.rough, samples=held, pose=np.zeros(len(held.time), int), reach=np.inf
     )
     found = plain.at_rest(search.unchanged, plain.swung(held.program, 1.0, 1.0, 0.0))
-    errors = (found.readings - held.readings)[:, plain.layout.first]
+    ours, theirs = (np.nan_to_num(each.readings[:, plain.layout.first]) for each in (found, held))
+    if found.solved.any() and not plain.layout.bends_toward:
+        rotation, origin, *_ = align(ours[found.solved], theirs[found.solved])
+        ours = ours @ rotation.T + origin
+    errors = ours - theirs
     return rms(np.where(found.solved, np.linalg.norm(errors, axis=1), search.arm.length))

@@ -72,15 +72,19 @@ def loops_figure(comparisons: Sequence[Comparison], measure: str) -> Figure | No
     swings = np.nanmax(data.pressures, 0) - np.nanmin(data.pressures, 0)
     loops = {}
     for channel in np.flatnonzero(swings > 0.2 * swings.max())[:_MOST_LOOPS]:
-        # The others' setting, in coarse cells, under which this channel covers most of its range.
+        # The others' setting, in coarse cells, under which this channel makes its widest moves.
         others = np.delete(data.pressures - np.nanmin(data.pressures, 0), channel, axis=1)
-        cells = np.nan_to_num(others / (0.12 * swings.max()), nan=-1).astype(int)
+        cells = np.nan_to_num(others / (0.07 * swings.max()), nan=-1).astype(int)
         setting = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-        levels = np.nan_to_num(20 * data.pressures[:, channel] / swings[channel]).astype(int)
-        visited = np.bincount(np.unique(np.column_stack([setting, levels]), axis=0)[:, 0])
-        rows = (setting == visited.argmax()) & np.isfinite(data.times)
-        if np.ptp(data.pressures[rows, channel]) > 0.1 * swings[channel]:
-            loops[channel] = rows
+        starts = np.flatnonzero(np.diff(setting, prepend=-1))
+        pressure, lengths = data.pressures[:, channel], np.diff(starts, append=len(setting))
+        spans = np.fmax.reduceat(pressure, starts) - np.fmin.reduceat(pressure, starts)
+        spans = np.nan_to_num(spans)
+        if spans.max() > 0.1 * swings[channel]:
+            shown = (setting[starts] == setting[starts[spans.argmax()]]) & (
+                spans > 0.75 * spans.max()
+            )
+            loops[channel] = np.repeat(shown, lengths) & np.isfinite(pressure)
     if not loops:
         return None
 
