@@ -66,7 +66,8 @@ class EmulatedBoard:
 
     def wait_until(self, moment: float) -> None:
         with _uninterrupted():
-            while self.now() < moment - 1e-9:
+            # A deadline is a sum of many steps, and its rounding must not cost a whole slice.
+            while self.now() < moment - SLICE / 100:
                 with self._lock:
                     self._run_slice()
 
