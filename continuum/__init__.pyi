@@ -1,3 +1,4 @@
+from . import goals
 from .arm.description import Arm, example_file, load_arm, save_arm
 from .calibration.fit import Fit, calibrate
 from .calibration.registration import Registration, register
@@ -13,7 +14,9 @@ from .errors import (
 )
 from .exports.importing import import_log
 from .files.log import Log, read_log, write_log
-from .inverse import Solution, solve_ik
+from .inverse.path import solve_path
+from .inverse.problem import Solution
+from .inverse.solve import distinct_solutions, solve_ik
 from .models.base import Model
 from .models.build import model
 from .models.simulation import Trajectory, simulate
@@ -37,7 +40,9 @@ __all__ = [
     "Solution",
     "Trajectory",
     "calibrate",
+    "distinct_solutions",
     "example_file",
+    "goals",
     "import_log",
     "load_arm",
     "model",
@@ -46,6 +51,7 @@ __all__ = [
     "save_arm",
     "simulate",
     "solve_ik",
+    "solve_path",
     "validate",
     "write_log",
 ]

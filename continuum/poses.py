@@ -6,6 +6,9 @@ SciPy has these conversions, but importing it would take a third of `softarm fk`
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from continuum.errors import InputError
 
 
 class Backbone(NamedTuple):
@@ -35,6 +38,13 @@ class Backbone(NamedTuple):
         axes = np.asarray(self.rotations)[..., 2]
         first, last = axes[..., 0, :], axes[..., -1, :]
         return np.arctan2(np.linalg.norm(np.cross(first, last), axis=-1), (first * last).sum(-1))
+
+
+def as_force(tip_force: ArrayLike) -> np.ndarray:
+    force = np.asarray(tip_force, dtype=float)
+    if force.shape != (3,) or not np.isfinite(force).all():
+        raise InputError(f"the tip force must be three finite numbers, not {force.tolist()}.")
+    return force
 
 
 def rotation_matrix(quaternion: tuple[float, float, float, float]) -> np.ndarray:

@@ -11,7 +11,9 @@ from pydantic import Field
 
 from continuum.arm.cad import Cad
 from continuum.arm.fitted import Calibration, ChannelFit, SegmentFit, SimulatedPlant
-from continuum.arm.segment import MAX_SEGMENTS, Load, Segment
+from continuum.arm.section import section
+from continuum.arm.segment import MAX_SEGMENTS, Cap, Load, Segment
+from continuum.arm.surrogate import Surrogate
 from continuum.errors import InputError, suggest
 from continuum.files.disk import PathLike, read_text, write_atomically
 from continuum.files.schema import Table, load_table, one_of
@@ -35,6 +37,7 @@ class Arm(Table):
     payload: Load = 0.0
     segments: Annotated[tuple[Segment, ...], Field(min_length=1)]
     cad: Cad | None = None
+    surrogate: Surrogate | None = None
     calibration: Calibration | None = None
     simulated_plant: SimulatedPlant | None = None
 
@@ -88,6 +91,16 @@ class Arm(Table):
         """(channels,): what a rig may be sent [Pa]. An unmapped hose could feed any chamber."""
         identified = [channel.identified for channel in self.fit.channels]
         return np.where(identified, self.limits, self.limits.min(initial=np.inf))
+
+    def mass_beyond(self, place: int) -> float:
+        """What the soft part of the segment at this place in the chain carries [kg]."""
+        soft = sum(s.material.density * section(s).area * s.length for s in self.chain[place + 1 :])
+        return soft + sum(s.cap.mass for s in self.chain[max(place, 0) :]) + self.payload
+
+    def segment_alone(self, place: int) -> "Arm":
+        """The soft part at this place in the chain as an arm, with no weight and no calibration."""
+        segment = self.chain[place].model_copy(update={"repeat": 1, "cap": Cap()})
+        return Arm(mount="weightless", segments=(segment,), cad=self.cad)
 
     @pydantic.model_validator(mode="after")
     def _check_counts(self) -> Self:
@@ -152,7 +165,10 @@ def _seen_from(target: str, folder: Path) -> str:
 
 
 def example_file(name: str = "three-segment") -> Path:
-    """The path of an arm file that ships with softarm: 'three-segment' or 'actuator'."""
+    """The path of an arm file that ships with softarm.
+
+    'three-segment', the same as 'three-segment-surrogate', or 'actuator'.
+    """
     examples = {path.stem: path for path in sorted(_EXAMPLES.glob("*.toml"))}
     if name not in examples:
         raise InputError(f"there is no example '{name}'. {suggest(name, examples)}")

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from continuum.models.balance import Balance, Places
 from continuum.models.body import Body
-from continuum.models.checks import as_pressures, is_traced, require_solved
+from continuum.models.checks import as_pressures, is_traced, require_solved, warn_unless_trusted
 from continuum.models.drive import Drive, DriveState
 from continuum.models.outline import TIP, Outline, Stations
 from continuum.models.rotations import compose, rotate
@@ -71,22 +72,33 @@ class Model(abc.ABC):
         """The state after holding `pressures` for `dt` seconds, at most `outline.time_step`."""
 
     @property
+    def kind(self) -> str:
+        """The name that `continuum.model` knows it by."""
+        return type(self).__name__.lower()
+
+    @property
     def limits(self) -> np.ndarray:
         """(channels,) highest pressures [Pa]. The lowest is zero."""
         return np.array(self.outline.limits)
+
+    def checked(self, pressures: ArrayLike) -> Any:
+        """As a float64 array (..., channels). Warns outside the limits and the valid range."""
+        values = as_pressures(pressures, self.outline.limits)
+        warn_unless_trusted(values, self.outline.trusted)
+        return values
 
     def tip(self, pressures: ArrayLike) -> Array:
         """The tracked marker at rest: (..., channels) Pa -> (..., 3) m.
 
         Raises ConvergenceError if there is no stable equilibrium. Under jit, JAX raises instead.
         """
-        tip, status = _tip(self, as_pressures(pressures, self.outline.limits))
+        tip, status = _tip(self, self.checked(pressures))
         return require_solved(tip, status)
 
     def backbone(self, pressures: ArrayLike, arc_lengths: ArrayLike | None = None) -> Backbone:
         """Poses at rest, at distances [m] along the unpressurised arm: 41 even ones by default."""
         stations = self.outline.stations(arc_lengths)
-        poses, status = _backbone(self, as_pressures(pressures, self.outline.limits), stations)
+        poses, status = _backbone(self, self.checked(pressures), stations)
         poses = require_solved(poses, status)
         return poses if is_traced(status) else jax.device_get(poses)
 
@@ -103,6 +115,10 @@ class Model(abc.ABC):
         positions, rotations = self.place(shape, TIP)
         in_base = positions[0] + rotate(rotations[0], self.frame.marker)
         return rotate(self.frame.rotation, in_base) + self.frame.origin
+
+    def balance(self, stations: Stations) -> Any:
+        """What inverse kinematics needs of the model: a Balance, or its like."""
+        return Balance(self, Places(stations))
 
     def linearised(self, pressures: Array) -> "Linearised | None":
         """Small motions about the rest pose. None for a model with no inertia."""

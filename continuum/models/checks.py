@@ -60,6 +60,16 @@ def as_pressures(pressures: Any, limits: tuple[float, ...]) -> Any:
     return values
 
 
+def warn_unless_trusted(pressures: Any, trusted: tuple[float, ...]) -> None:
+    """`trusted` [Pa] is empty where a model holds all the way to the limits."""
+    if trusted and not is_traced(pressures) and (beyond := pressures > np.array(trusted)).any():
+        channel = np.argwhere(beyond)[0, -1]
+        warn(
+            f"channel {channel + 1} goes outside the surrogate's valid range, which ends at "
+            f"{trusted[channel] / 1e3:.4g} kPa. The result is an extrapolation."
+        )
+
+
 def require_solved(result: Result, status: Any) -> Result:
     """Pass `result` on, or raise if any status is not SOLVED."""
     if not is_traced(status):

@@ -15,9 +15,11 @@ TIP: Stations = ((-1, 1.0),)
 
 class Outline(NamedTuple):
     pieces: tuple[float, ...]  # lengths in the arm file [m]
+    radii: tuple[float, ...]  # for each segment [m]
     hyperelastic: tuple[bool, ...]  # for each segment
     limits: tuple[float, ...]  # for each channel [Pa]
     time_step: float  # the longest step that keeps the motion accurate [s]
+    trusted: tuple[float, ...] = ()  # for each channel: how far a surrogate was sampled [Pa]
 
     def stations(self, arc_lengths: "ArrayLike | None") -> Stations:
         """The places at these distances [m] from the base: 41 even ones by default."""

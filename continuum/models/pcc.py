@@ -7,11 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.models.balance import Balance, Places, Tangent
 from continuum.models.base import Model, State
 from continuum.models.checks import Status
 from continuum.models.elasticity import pressure_stress, slices_of
 from continuum.models.outline import Stations
-from continuum.models.rotations import accumulate, chord, compose, exp, rotate
+from continuum.models.quadrature import gauss, partial_weights
+from continuum.models.rotations import (
+    accumulate,
+    apply_to_columns,
+    chord,
+    compose,
+    exp,
+    rotate,
+    skew,
+)
+
+_POINTS = gauss(7)[0]  # enough for an arc of a full turn
 
 
 @jax.tree_util.register_dataclass
@@ -42,7 +54,38 @@ class PCC(Model):
         positions = origins[pieces] + rotate(starts[pieces], arc * chord(turn))
         return positions, compose(starts[pieces], exp(turn))
 
+    def balance(self, stations: Stations) -> "ArcBalance":
+        return ArcBalance(self, Places(stations))
+
     def step(self, state: State, pressures: Array, dt: Array) -> State:
         drive, acting = self.drive.step(state.drive, pressures, dt)
         shape, status = self.settle(acting)
         return State(state.motion._replace(shape=shape), drive, jnp.maximum(state.status, status))
+
+
+class ArcBalance(Balance):
+    """A slice moves all that lies beyond it, so derivatives are integrals along the arcs."""
+
+    def linearise(self, shape: Array, acting: Array) -> Tangent:
+        model = self.model
+        slopes, shape = jax.jacfwd(lambda p: (model.settle(p)[0],) * 2, has_aux=True)(acting)
+        count = len(shape)
+        marks = [(piece % (2 * count), share) for piece, share in self.stations]
+        samples = tuple((2 * i, float(at)) for i in range(count) for at in _POINTS)
+        covered = [
+            [at if piece == 2 * i else 1.0 * (piece > 2 * i) for i in range(count)]
+            for piece, at in marks
+        ]
+        weights = partial_weights(_POINTS, np.ravel(covered)).reshape(len(marks), -1)
+        positions, rotations = model.place(shape, (*samples, *self.stations))
+        on_arcs = slice(len(samples))
+
+        rates = jnp.repeat(slopes * model.body.length[:, None, None], len(_POINTS), axis=0)
+        turning = apply_to_columns(rotations[on_arcs], rates[:, :3])
+        moving = rotations[on_arcs, :, 2:] * rates[:, 5:] + apply_to_columns(
+            skew(positions[on_arcs]), turning
+        )
+        turns, moves = (jnp.tensordot(weights, part, 1) for part in (turning, moving))
+        return Tangent(
+            slopes, moves - apply_to_columns(skew(positions[len(samples) :]), turns), turns
+        )

@@ -4,6 +4,7 @@ Products are written as broadcast sums: at this size they fuse into one loop, wh
 product is a library call.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,10 +24,11 @@ def compose(first: Array, second: Array) -> Array:
     return (first[..., :, :, None] * second[..., None, :, :]).sum(-2)
 
 
-def apply_to_columns(matrix: Array, columns: Array) -> Array:
-    """`compose` with a wide matrix. XLA would share so large a sum between threads."""
+def apply_to_columns(matrix: Array, columns: Array | np.ndarray) -> Array:
+    """`compose` with a wide matrix. XLA would hand so large a sum to a slow library."""
     terms = [matrix[..., :, i, None] * columns[..., None, i, :] for i in range(matrix.shape[-1])]
-    return sum(terms[1:], terms[0])
+    # Fused with a reshape that follows, this loop would not be vectorised.
+    return jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
 
 
 def skew(vector: Array) -> Array:

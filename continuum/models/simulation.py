@@ -14,7 +14,7 @@ from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
 from continuum.models.base import Model, State
 from continuum.models.build import model as build_model
-from continuum.models.checks import Status, as_pressures, is_traced, require_solved
+from continuum.models.checks import Status, is_traced, require_solved
 
 _CHUNK = 32  # steps a call: one compiled length serves every program and every rig
 _MAX_HALVINGS = 7  # of a step that does not converge
@@ -42,7 +42,7 @@ def simulate(
     """
     model = build_model(arm) if isinstance(arm, Arm) else arm
     times = np.asarray(times, dtype=float)
-    program = as_pressures(pressures, model.outline.limits)
+    program = model.checked(pressures)
     rows, steps, clock = _schedule(model, times, program)
     state, first = start(model, program[0])
     if not (is_traced(first) or is_traced(program)):

@@ -36,7 +36,7 @@ def tune(
     arm: continuum.Arm, plan: Plan, feedforward: Feedforward, limits: np.ndarray, dt: float
 ) -> Feedback:
     """The simple controller for this plan and loop period [s]."""
-    rod = continuum.model(arm, "rod")
+    rod = continuum.model(arm)
     # Slow logs say little about damping, so a fit may lower it but is not trusted to raise it.
     retardation = jax.device_put(np.asarray(rod.body.retardation) / max(arm.fit.damping, 1.0))
     rod = dataclasses.replace(rod, body=rod.body._replace(retardation=retardation))

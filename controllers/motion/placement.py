@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 import continuum
 from continuum.errors import InputError, ReachError, suggest
-from continuum.inverse import tips_and_jacobians
+from continuum.inverse.workspace import tips_and_jacobians
 from controllers.motion.paths import MAX_DURATION, Path
 
 # Each maps the angle along a lap [rad] to x, y and z, in units of the shape's size.

@@ -7,7 +7,9 @@ import numpy as np
 
 import continuum
 from continuum.errors import ReachError
-from continuum.inverse import tips_and_jacobians
+from continuum.inverse.path import follow
+from continuum.inverse.problem import Problem
+from continuum.inverse.workspace import tips_and_jacobians
 from controllers.motion.paths import Path, interpolate
 
 LEAD_IN, LEAD_OUT = 7.0, 2.0  # [s]
@@ -16,7 +18,6 @@ _RUN_UP = 1.0  # time scale on which the lead-in gathers the path's speed [s]
 _RUN_UP_ROOM = 0.25  # on a fast path, shortened to back off by no more than this share of a limit
 _KNOT = 0.025  # [s]
 _MOST_KNOTS = 20_000
-_RECENTRING = 0.5  # rate at which spare freedom returns to the first pose's pressures [1/s]
 _REACH = 1e-3  # a miss up to this share of the arm's length is left to feedback
 
 
@@ -56,31 +57,30 @@ def plan_path(
     targets = path.at(times + path.times[0])
     slack = _REACH * sum(model.outline.pieces)
 
-    def reach(target: np.ndarray, time: float, guess: np.ndarray) -> continuum.Solution:
-        found = continuum.solve_ik(model, target, guess=guess, limits=limits, tolerance=slack / 100)
-        if found.error > slack:
+    def check(target: np.ndarray, time: float, error: float) -> None:
+        if error > slack:
             where = ", ".join(f"{value * 1e3:.1f}" for value in target)
             raise ReachError(
-                f"{path.name}: out of reach. At {time + path.times[0]:.2f} s the target "
-                f"({where}) mm is {found.error * 1e3:.2f} mm beyond the workspace. "
+                f"{path.name}: out of reach. At {time:.2f} s the target ({where}) mm is "
+                f"{error * 1e3:.2f} mm beyond the workspace. "
                 "Move the path or make it smaller; its coordinates are the world frame's."
             )
-        return found
+
+    def solved(row: int, error: float) -> None:
+        check(targets[row], times[row] + path.times[0], error)
+        if progress:
+            progress((row + 1) / len(times))
 
     # A spike between two knots would otherwise escape the check.
     between = interpolate(path.times - path.times[0], times, targets)
     spikes = np.linalg.norm(between - path.points, axis=1)
     for row in np.argsort(-spikes)[: min(100, int((spikes > slack).sum()))]:
-        reach(path.points[row], path.times[row] - path.times[0], 0.4 * limits)
+        found = continuum.solve_ik(model, path.points[row], guess=0.4 * limits, limits=limits)
+        check(path.points[row], path.times[row], found.error)
 
-    solutions = [reach(targets[0], 0.0, 0.4 * limits)]
-    for time, target in zip(times[1:], targets[1:], strict=True):
-        last, home = solutions[-1].pressures, solutions[0].pressures
-        solutions.append(reach(target, time, last + min(_RECENTRING * knot, 1) * (home - last)))
-        if progress:
-            progress(len(solutions) / len(times))
-    pressures = np.array([solution.pressures for solution in solutions])
-    on_path = Plan(times, pressures, targets, np.array([s.jacobian for s in solutions]))
+    problem = Problem(model, targets, guess=0.4 * limits, limits=limits, tolerance=slack / 100)
+    pressures = follow(problem, solved).pressures
+    on_path = _holding(model, times, pressures)._replace(targets=targets)
 
     before = np.linspace(-LEAD_IN, 0, round(LEAD_IN / _KNOT), endpoint=False)
     after = np.linspace(0, LEAD_OUT, round(LEAD_OUT / _KNOT) + 1)[1:]

@@ -57,7 +57,7 @@ def plant_model(arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float)
         "hysteresis_width": _HYSTERESIS_WIDTH * arm.limits.min(),
     }
     changed = arm.model_copy(update={"calibration": basis.model_copy(update=changes)})
-    return continuum.model(changed, "rod")
+    return continuum.model(changed)
 
 
 class MovingArm:

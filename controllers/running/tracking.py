@@ -113,7 +113,7 @@ def track(
         tuned = tune(arm, plan, forward, limits, dt) if feedback else None
         settings = {
             "path": path.name,
-            "model": type(built).__name__.lower(),
+            "model": built.kind,
             "rate": f"{rate:g} Hz",
             "feedback_gain": f"{tuned.gain if tuned else 0:.4g} 1/s",
         }

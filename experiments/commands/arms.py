@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import continuum
-from continuum.errors import InputError, ReachError
+from continuum.errors import InputError
 from continuum.files.disk import write_atomically
 from experiments.commands.console import listed, progress, show_result
 from experiments.commands.options import (
@@ -28,7 +28,7 @@ def init(
     file: Annotated[Path | None, typer.Argument(help="Default: arm.toml or rig.toml.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
     example: Annotated[
-        str, typer.Option(help="three-segment, actuator, or rig.")
+        str, typer.Option(help="three-segment, three-segment-surrogate, actuator, or rig.")
     ] = "three-segment",
     overwrite: Overwrite = False,
 ) -> None:
@@ -50,7 +50,9 @@ def fk(
         str | None, typer.Option(help="One for each channel, like 80,0,0. Zero by default.")
     ] = None,
     force: Force = "0,0,0",
-    model: Annotated[str | None, typer.Option(help="pcc, rod (the default), or fem.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="pcc, rod, surrogate or fem. Default: the best fast one.")
+    ] = None,
     mesh: MeshName = None,
     as_json: Json = False,
 ) -> None:
@@ -72,56 +74,6 @@ def fk(
         f"tip: {listed(tip)} mm\nangle from straight: {angle:.2f} deg",
         as_json,
     )
-
-
-def ik(
-    arm_file: ArmFile,
-    targets: Annotated[Path | None, typer.Option(help="A CSV file of x, y and z.")] = None,
-    target: Annotated[str | None, typer.Option(help="Or one position, like 40,0,310.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file.")] = None,
-    model: ModelName = None,
-    as_json: Json = False,
-    overwrite: Overwrite = False,
-) -> None:
-    """Find the pressures that put the tip at each target."""
-    import numpy as np
-
-    from continuum.files.log import format_columns
-
-    if (targets is None) == (target is None):
-        raise InputError("give either --targets FILE or --target x,y,z.")
-    arm, times = continuum.load_arm(arm_file), None
-    if targets:
-        log = continuum.read_log(targets, ["tip"])
-        points, times = log.tip, log.times
-        if (blank := np.isnan(points).any(1)).any():
-            raise InputError(f"{log.place(int(blank.argmax()))}: a target needs all of x, y and z.")
-    else:
-        points = np.array([quantities("--target", str(target), "length", 3)])
-    if output:
-        check_output(output, [arm_file, targets], overwrite)
-
-    with progress("solving") as report:
-        found = continuum.solve_ik(continuum.model(arm, model), points, progress=report)
-    columns = continuum.Log(times, found.pressures, found.tip).columns()
-    table = format_columns(
-        columns | {"error [mm]": found.error * 1e3, "reached": 1.0 * found.converged}
-    )
-    if output:
-        write_atomically(output, table)
-        mark_as_output(output)
-    summary = f"Reached {found.converged.sum()} of {len(points)} targets. Wrote {output}."
-    values = {
-        "pressures_kpa": (found.pressures / 1e3).tolist(),
-        "error_mm": (found.error * 1e3).tolist(),
-        "reached": found.converged.tolist(),
-    }
-    show_result(values, summary if output else table.rstrip(), as_json)
-    if not found.converged.all():
-        raise ReachError(
-            f"{(~found.converged).sum()} of {len(points)} targets are out of reach, by up to "
-            f"{found.error.max() * 1e3:.3g} mm. Their pressures give the nearest pose."
-        )
 
 
 def simulate(

@@ -12,14 +12,20 @@ from continuum.files.units import parse_quantity
 def _fast_model(name: str | None) -> str | None:
     if name and name.lower() == "fem":
         raise InputError(
-            "--model: FEM answers only static calls, in fk, fem and compare. Use pcc or rod here."
+            "--model: FEM answers only static calls, in fk, fem and compare. Use pcc, rod or "
+            "surrogate here."
         )
     return name
 
 
 ArmFile = Annotated[Path, typer.Argument(metavar="ARM", help="An arm file.")]
 ModelName = Annotated[
-    str | None, typer.Option("--model", callback=_fast_model, help="pcc, or rod (the default).")
+    str | None,
+    typer.Option(
+        "--model",
+        callback=_fast_model,
+        help="pcc, rod or surrogate. Default: the best that the arm file has.",
+    ),
 ]
 MeshName = Annotated[str | None, typer.Option("--mesh", help="For FEM: coarse, default or fine.")]
 Force = Annotated[str, typer.Option("--force", help="On the tip, fixed in the world.")]

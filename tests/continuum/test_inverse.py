@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import continuum
+from continuum.inverse.workspace import tips_and_jacobians
 
 
 @pytest.fixture(scope="module", params=["pcc", "rod"])
@@ -18,6 +19,31 @@ def test_reachable_targets_are_reached(model):
     found = continuum.solve_ik(model, targets)
     assert found.converged.all()
     assert np.linalg.norm(model.tip(found.pressures) - targets, axis=1).max() <= 1e-5
+
+
+def test_a_batch_gives_what_single_calls_give(model):
+    targets = np.asarray(model.tip(np.random.default_rng(1).uniform(size=(40, 9)) * model.limits))
+    batch = continuum.solve_ik(model, targets)
+    for row in (0, 33, 39):
+        single = continuum.solve_ik(model, targets[row])
+        np.testing.assert_allclose(single.pressures, batch.pressures[row], atol=1e-3)
+
+
+def test_jacobians_match_finite_differences(model):
+    pressures = np.linspace(0.1, 0.9, 9) * model.limits
+    _, jacobian = tips_and_jacobians(model, pressures[None])
+    more, less = (model.tip(pressures + side * 10 * np.eye(9)) for side in (1, -1))
+    np.testing.assert_allclose(jacobian[0], (more - less).T / 20, atol=1e-3 * abs(jacobian).max())
+
+
+def test_a_path_is_smooth_through_the_straight_pose(model):
+    there, back = np.random.default_rng(1).uniform(size=(2, 9)) * model.limits
+    share = np.linspace(-1, 1, 201)[:, None]
+    known = np.maximum(-share, 0) * there + np.maximum(share, 0) * back
+    found = continuum.solve_path(model, model.tip(known))
+    assert found.converged.all()
+    # The pressures that made the path show how small the steps can be.
+    assert abs(np.diff(found.pressures, axis=0)).max() < 3 * abs(np.diff(known, axis=0)).max()
 
 
 def test_the_answer_stays_near_a_guess(model):
@@ -49,3 +75,13 @@ def test_out_of_reach_gives_the_nearest_pose():
 def test_bad_targets_are_refused(model, target):
     with pytest.raises(continuum.InputError, match="targets must be"):
         continuum.solve_ik(model, target)
+
+
+@pytest.mark.slow
+def test_answers_for_an_arm_that_buckles_are_the_poses_that_it_falls_into(make_arm):
+    with pytest.warns(continuum.SoftarmWarning, match="buckles"):
+        model = continuum.model(make_arm(mount="upright", repeat=1, payload=0.7))
+    targets = model.tip(np.random.default_rng(0).uniform(size=(10, 3)) * model.limits)
+    found = continuum.solve_ik(model, targets)
+    assert found.converged.mean() >= 0.9
+    np.testing.assert_allclose(model.tip(found.pressures), found.tip, atol=2e-6)

@@ -64,6 +64,23 @@ def test_ik_writes_every_row_and_says_what_is_out_of_reach(softarm):
     np.testing.assert_allclose(json.loads(again.out)["tip_mm"], [10, 0, 88], atol=0.01)
 
 
+def test_ik_takes_pins_and_gives_the_workspace(softarm):
+    result = softarm("ik", ARM, "--target", "10,0,88", "--pin", "p2=0.2bar", "--json")
+    assert json.loads(result.out)["pressures_kpa"][0][1] == pytest.approx(20)
+    for flag, text in (
+        ("--pin", "p4=1"),
+        ("--pin", "p1=900"),
+        ("--avoid", "cube:1"),
+        ("--marker", "a=1"),
+    ):
+        assert softarm("ik", ARM, "--target", "10,0,88", flag, text).status == 2
+
+    space = json.loads(softarm("workspace", ARM, "--poses", "500", "--json").out)
+    farthest = json.loads(softarm("fk", ARM, "--json", "--pressures", "110,0,0").out)["tip_mm"][0]
+    assert space["lowest_mm"][0] == pytest.approx(farthest, rel=0.03)
+    assert Path("workspace.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_simulate_starts_at_rest_holds_each_row_and_keeps_recordings(softarm):
     Path("p.csv").write_text(PROGRAM)
     for _ in range(2):  # its own output may be replaced

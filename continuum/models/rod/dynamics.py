@@ -22,9 +22,8 @@ def advance(rod: Mechanics, motion: Motion, acting: Array, dt: Array) -> tuple[M
     """The motion after `dt`, and whether it converged. `acting` is (2, channels), by stage."""
     h = FIRST_STAGE * dt
     midway = rod.pose(motion.shape + dt / 2 * motion.velocity)
-    factor = factorise(
-        rod.mass_matrix(midway) + h * rod.project(rod.viscosity) + h**2 * rod.stiffness(midway)
-    )
+    stiffness = rod.stiffness(midway, acting[0])
+    factor = factorise(rod.mass_matrix(midway) + h * rod.project(rod.viscosity) + h**2 * stiffness)
 
     def solve_stage(latest: Motion, inputs: tuple[Array, Array]) -> tuple[Motion, Array]:
         pressures, lead = inputs

@@ -5,13 +5,16 @@ dimensionless, so that nothing depends on the unit of length. Integrals use Gaus
 is for pieces of unit length, and so is the same for every value of the physical parameters.
 """
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from numpy.polynomial import legendre
 
 from continuum.models.outline import Stations
+from continuum.models.quadrature import gauss, partial_weights
 
 
 class Resolution(NamedTuple):
@@ -22,15 +25,26 @@ class Resolution(NamedTuple):
     capped: bool
 
 
-class Grid(NamedTuple):
-    """N nodes in order from base to tip, and Q coordinates."""
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Grid:
+    """N nodes in order from base to tip, and Q coordinates, of which the first R turn the rod."""
 
     piece: np.ndarray  # (N,)
+    fraction: np.ndarray  # (N,) of the way along that piece
     weight: np.ndarray  # (N,) quadrature weights; zero at nodes that only mark a place
     integral: np.ndarray  # (N, N): integrates from the base to each node
     basis: np.ndarray  # (N, 6, Q): strains at the nodes
-    turns: np.ndarray  # (2, N, 3, Q): curvature at two Gauss points before each node, times the gap
+    turns: np.ndarray  # (2, N, 3, R): curvature at two Gauss points before each node, times the gap
     stations: np.ndarray  # the node at each station
+    # A coordinate is one term of one strain in one segment. So values at the nodes are projected
+    # by summing them with each term, or each product of two, and then picking out the entries.
+    terms: np.ndarray  # (terms, N)
+    rows: np.ndarray  # (Q,): into a flattened (terms, 6)
+    products: np.ndarray  # (products, N)
+    entries: np.ndarray  # (Q, Q): into a flattened (products, 6, 6)
+    gauss: np.ndarray  # (segments, most points): the nodes that carry each soft part's strain
+    among_gauss: np.ndarray  # (N,): each node's place in that, flattened; 0 for any other node
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,8 +53,8 @@ def grid(resolution: tuple[Resolution, ...], stations: Stations = ()) -> Grid:
     marks = [(piece % (last_piece + 1), fraction) for piece, fraction in stations]
     rules = {}
     for index, segment in enumerate(resolution):
-        rules[2 * index] = _gauss(segment.points)
-        rules[2 * index + 1] = _gauss(1 if segment.capped else 0)
+        rules[2 * index] = gauss(segment.points)
+        rules[2 * index + 1] = gauss(1 if segment.capped else 0)
     ends = [(2 * index, 1.0) for index in range(len(resolution))] + [(last_piece, 1.0)]
     quadrature = [(piece, float(at)) for piece, (points, _) in rules.items() for at in points]
     nodes = sorted({*quadrature, *ends, *marks})
@@ -53,36 +67,68 @@ def grid(resolution: tuple[Resolution, ...], stations: Stations = ()) -> Grid:
             columns = [nodes.index((index, at)) for at in points]
             weight[columns] = weights
             covered = np.where(piece == index, fraction, piece > index)
-            integral[:, columns] = _partial_weights(points, covered)
+            integral[:, columns] = partial_weights(points, covered)
 
     previous = np.where(piece == np.roll(piece, 1), np.roll(fraction, 1), 0.0)
     gap = fraction - previous
+    coordinates = _coordinates(resolution)
+    turning = coordinates[:, coordinates[1] < 3]
     turns = [
-        _basis(resolution, piece, previous + at * gap)[:, :3] * gap[:, None, None]
-        for at in _gauss(2)[0]
+        _basis(turning, piece, previous + at * gap)[:, :3] * gap[:, None, None]
+        for at in gauss(2)[0]
     ]
     at_stations = np.array([nodes.index(mark) for mark in marks], dtype=int)
-    basis = _basis(resolution, piece, fraction)
-    return Grid(piece, weight, integral, basis, np.array(turns), at_stations)
+
+    inside = [np.flatnonzero((piece == 2 * i) & (weight > 0)) for i in range(len(resolution))]
+    carriers = np.array([np.resize(each, max(map(len, inside))) for each in inside])
+    among_gauss = np.zeros(len(nodes), dtype=int)
+    among_gauss[carriers.ravel()] = np.arange(carriers.size)
+    basis = _basis(coordinates, piece, fraction)
+    terms, rows, products, entries = _tables(coordinates, basis.sum(1).T)
+    return Grid(
+        piece,
+        fraction,
+        weight,
+        integral,
+        basis,
+        np.array(turns),
+        at_stations,
+        terms,
+        rows,
+        products,
+        entries,
+        carriers,
+        among_gauss,
+    )
 
 
-def _gauss(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points and weights on [0, 1]."""
-    points, weights = legendre.leggauss(count) if count else (np.zeros(0), np.zeros(0))
-    return (points + 1) / 2, weights / 2
+def _coordinates(resolution: tuple[Resolution, ...]) -> np.ndarray:
+    """(3, Q): each one's segment, part of the strain, and term of the series."""
+    return np.transpose(
+        [
+            (index, part, term)
+            for parts in (range(3), range(3, 6))
+            for index, segment in enumerate(resolution)
+            for part in parts
+            for term in range(segment.degree + (part < 2))
+        ]
+    )
 
 
-def _partial_weights(points: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """(ends, points): integrates the polynomial through values at `points`, from 0 to each end."""
-    interpolants = np.linalg.inv(legendre.legvander(2 * points - 1, len(points) - 1))
-    return legendre.legval(2 * ends - 1, legendre.legint(interpolants, lbnd=-1)).T / 2
+def _basis(coordinates: np.ndarray, piece: np.ndarray, at: np.ndarray) -> np.ndarray:
+    segment, part, term = coordinates
+    values = legendre.legvander(2 * at - 1, term.max())[:, term] * (piece[:, None] == 2 * segment)
+    return values[:, None] * np.eye(6)[:, part]
 
 
-def _basis(resolution: tuple[Resolution, ...], piece: np.ndarray, at: np.ndarray) -> np.ndarray:
-    columns = []
-    for index, segment in enumerate(resolution):
-        values = legendre.legvander(2 * at - 1, segment.degree) * (piece == 2 * index)[:, None]
-        for part in range(6):
-            terms = segment.degree + (part < 2)
-            columns.append(np.eye(6)[part][:, None] * values[:, None, :terms])
-    return np.concatenate(columns, axis=-1)
+def _tables(coordinates: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From `terms` to `entries` of a Grid, given each coordinate's term at the nodes (Q, N)."""
+    segment, part, term = coordinates
+    label = segment * (term.max() + 1) + term
+    _, firsts, own = np.unique(label, return_index=True, return_inverse=True)
+    pairs = np.minimum.outer(own, own) * len(firsts) + np.maximum.outer(own, own)
+    pairs = np.where(segment[:, None] == segment, pairs, -1)  # all of these are zero
+    _, first_pairs, pair = np.unique(pairs, return_index=True, return_inverse=True)
+    left, right = np.divmod(first_pairs, len(term))
+    entries = 36 * pair.reshape(pairs.shape) + 6 * part[:, None] + part
+    return values[firsts], 6 * own + part, values[left] * values[right], entries.astype(np.int32)

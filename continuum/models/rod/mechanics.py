@@ -15,6 +15,7 @@ from continuum.models.base import Motion
 from continuum.models.body import Body
 from continuum.models.elasticity import Slices, pressure_stress, slices_of
 from continuum.models.rod.grid import Grid
+from continuum.models.rod.learned import Learned, Weights, learned_of
 from continuum.models.rotations import (
     accumulate,
     apply_to_columns,
@@ -41,12 +42,12 @@ class Pose(NamedTuple):
 class Mechanics(NamedTuple):
     """A body laid on a grid of N nodes, with Q coordinates."""
 
-    basis: Array  # (N, 6, Q), for segments of unit length
-    scale: Array  # (N, 6): from that to the real length
-    turns: Array  # (2, N, 3, Q)
+    grid: Grid
+    scale: Array  # (N, 6): from the grid's strains, for unit length, to the real ones
     weight: Array  # (N,) [m]
     integral: Array  # (N, N) [m]
     slices: Slices
+    learned: Learned | None  # what a surrogate adds to them
     viscosity: Array  # (N, 6, 6): stress for a strain rate
     actuation: Array  # (N, 6, channels): stress for each acting pressure
     mass: Array  # (N,) [kg]
@@ -55,11 +56,11 @@ class Mechanics(NamedTuple):
     load: Array  # (N, 3): weight and tip force [N]
 
     def strain(self, shape: Array) -> Array:
-        return self.scale * (self.basis @ shape)
+        return self.scale * (self.grid.basis @ shape)
 
     def pose(self, shape: Array) -> Pose:
         strain = self.strain(shape)
-        early, late = self.turns @ shape
+        early, late = self.grid.turns @ shape[: self.grid.turns.shape[-1]]
         # The fourth-order Magnus step.
         rotation = accumulate(exp((early + late) / 2 + np.sqrt(3) / 12 * cross(early, late)))
         tangent = rotate(rotation, strain[:, 3:] + _AXIS)
@@ -68,9 +69,18 @@ class Mechanics(NamedTuple):
     def positions(self, pose: Pose) -> Array:
         return self._from_base(pose.tangent)
 
+    def response(self, strain: Array, acting: Array) -> tuple[Array, Array, Array]:
+        """Stress (N, 6), and its derivatives in the strain (N, 6, 6) and in `acting` (N, 6, C)."""
+        stress, tangent = self.slices.response(strain)
+        stress -= rotate(self.actuation, acting)
+        if self.learned is None:
+            return stress, tangent, -self.actuation
+        added = self.learned.response(self.grid, strain - self.slices.rest_strain, acting)
+        return stress + added[0], tangent + added[1], added[2] - self.actuation
+
     def residual(self, pose: Pose, acting: Array, motion: Motion | None = None) -> Array:
         """(Q,): zero where the rod obeys its equations. Without `motion`, at rest."""
-        stress = self.slices.response(pose.strain)[0] - rotate(self.actuation, acting)
+        stress = self.response(pose.strain, acting)[0]
         force, torque = self.load, jnp.zeros_like(self.load)
         if motion is not None:
             rate = self.strain(motion.velocity)
@@ -80,9 +90,16 @@ class Mechanics(NamedTuple):
         moment, force = self._carried(pose, force, torque)
         carried = jnp.hstack([unrotate(pose.rotation, moment), unrotate(pose.rotation, force)])
         excess = self.weight[:, None] * stress - carried
-        return jnp.tensordot(self.scale * excess, self.basis, 2)
+        return jnp.tensordot(self.scale * excess, self.grid.basis, 2)
 
-    def stiffness(self, pose: Pose) -> Array:
+    def forcing(self, pose: Pose, acting: Array) -> Array:
+        """(Q, channels): how much each acting pressure lowers the residual."""
+        weights = self.weight[:, None, None] * self.scale[:, :, None]
+        pushes = weights * self.response(pose.strain, acting)[2]
+        table = self.grid.terms @ pushes.reshape(len(pushes), -1)
+        return -table.reshape(6 * len(table), -1)[self.grid.rows]
+
+    def stiffness(self, pose: Pose, acting: Array) -> Array:
         """(Q, Q): the second variation of the potential energy.
 
         It is the continuous rod's, so it matches the derivative of `residual` only as closely as
@@ -92,28 +109,35 @@ class Mechanics(NamedTuple):
         moment, force = self._carried(pose, self.load, jnp.zeros_like(self.load))
         swing = compose(skew(force), skew(pose.tangent))
         swing += compose(skew(self.load), skew(pose.eccentricity))
-        couples = (
-            apply_to_columns(skew(moment), bending)
-            + 2 * apply_to_columns(skew(force), sliding)
-            - apply_to_columns(swing, turning)
-        )
-        geometric = _contract(turning, couples)
-        return self.project(self.slices.response(pose.strain)[1]) + (geometric + geometric.T) / 2
+        couples = apply_to_columns(skew(moment), bending) - apply_to_columns(swing, turning)
+        turned = _contract(turning, couples)
+        slid = _contract(turning, apply_to_columns(skew(force), sliding))
+        none = jnp.zeros((slid.shape[1],) * 2)
+        geometric = jnp.block([[(turned + turned.T) / 2, slid], [slid.T, none]])
+        return self.project(self.response(pose.strain, acting)[1]) + geometric
+
+    def twists(self, pose: Pose, nodes: np.ndarray) -> tuple[Array, Array]:
+        """(nodes, 3, Q) each: how a coordinate moves these nodes, and how it turns them."""
+        _, sliding, turning = self._variations(pose)
+        along = apply_to_columns(skew(-pose.tangent), turning), sliding
+        moving = jnp.concatenate([jnp.tensordot(self.integral[nodes], a, 1) for a in along], axis=2)
+        return moving, jnp.pad(turning[nodes], ((0, 0), (0, 0), (0, sliding.shape[2])))
 
     def mass_matrix(self, pose: Pose) -> Array:
         """(Q, Q)."""
-        _, sliding, turning = self._variations(pose)
-        moving = self._from_base(sliding - apply_to_columns(skew(pose.tangent), turning))
+        moving, turning = self.twists(pose, np.arange(len(self.mass)))
         moving -= apply_to_columns(skew(pose.eccentricity), turning)
-        spinning = apply_to_columns(pose.rotation.swapaxes(1, 2), turning)
-        return _contract(moving, self.mass[:, None, None] * moving) + _contract(
-            spinning, apply_to_columns(self.inertia, spinning)
-        )
+        count = self.grid.turns.shape[-1]
+        spinning = apply_to_columns(pose.rotation.swapaxes(1, 2), turning[..., :count])
+        spin = _contract(spinning, apply_to_columns(self.inertia, spinning))
+        spin = jnp.pad(spin, (0, moving.shape[2] - count))
+        return _contract(moving, self.mass[:, None, None] * moving) + spin
 
     def project(self, moduli: Array) -> Array:
         """(Q, Q) from a (N, 6, 6) matrix at each node."""
         scaled = self.weight[:, None, None] * self.scale[:, :, None] * moduli * self.scale[:, None]
-        return _contract(self.basis, apply_to_columns(scaled, self.basis))
+        table = self.grid.products @ scaled.reshape(-1, 36)
+        return table.ravel().at[self.grid.entries].get(mode="promise_in_bounds")
 
     def _from_base(self, values: Array) -> Array:
         return jnp.tensordot(self.integral, values, 1)
@@ -125,9 +149,11 @@ class Mechanics(NamedTuple):
         return self.integral.T @ torque, beyond
 
     def _variations(self, pose: Pose) -> tuple[Array, Array, Array]:
-        """(N, 3, Q) each: how a coordinate changes curvature, shear and stretch, and rotation."""
-        bending = apply_to_columns(pose.rotation * self.scale[:, None, :3], self.basis[:, :3])
-        return bending, apply_to_columns(pose.rotation, self.basis[:, 3:]), self._from_base(bending)
+        """How coordinates change curvature (N, 3, R), shear and stretch (N, 3, Q - R), and turn."""
+        basis, count = self.grid.basis, self.grid.turns.shape[-1]
+        bending = apply_to_columns(pose.rotation * self.scale[:, None, :3], basis[:, :3, :count])
+        sliding = apply_to_columns(pose.rotation, basis[:, 3:, count:])
+        return bending, sliding, self._from_base(bending)
 
     def _inertial(self, pose: Pose, rate: Array, change: Array) -> tuple[Array, Array]:
         """D'Alembert's force and torque on each node, from the strains' first two rates."""
@@ -145,11 +171,13 @@ class Mechanics(NamedTuple):
 
 
 def _contract(first: Array, second: Array) -> Array:
-    count = first.shape[-1]
-    return first.reshape(-1, count).T @ second.reshape(-1, count)
+    rows = first.shape[0] * first.shape[1]
+    return first.reshape(rows, -1).T @ second.reshape(rows, second.shape[-1])
 
 
-def mechanics_of(body: Body, hyperelastic: tuple[bool, ...], grid: Grid) -> Mechanics:
+def mechanics_of(
+    body: Body, hyperelastic: tuple[bool, ...], weights: Weights | None, grid: Grid
+) -> Mechanics:
     segment, soft = grid.piece // 2, grid.piece % 2 == 0
     at_tip = np.arange(len(segment)) == len(segment) - 1
     length = jnp.where(soft, body.length[segment], body.cap_length[segment])
@@ -170,14 +198,18 @@ def mechanics_of(body: Body, hyperelastic: tuple[bool, ...], grid: Grid) -> Mech
         jnp.trace(spread, axis1=1, axis2=2)[:, None, None] * np.eye(3) - spread
     )
     mass += at_tip * body.payload
+    learned, at_rest = None, slices.small_strain_stiffness()
+    if weights is not None:
+        learned = learned_of(weights, body, grid)
+        at_rest += learned.response(grid, 0 * per_length, 0 * body.chamber_area)[1]
     return Mechanics(
-        basis=jnp.asarray(grid.basis),
+        grid=grid,
         scale=per_length,
-        turns=jnp.asarray(grid.turns),
         weight=weight,
         integral=grid.integral * length,
         slices=slices,
-        viscosity=body.retardation[segment, None, None] * slices.small_strain_stiffness(),
+        learned=learned,
+        viscosity=body.retardation[segment, None, None] * at_rest,
         actuation=soft[:, None, None] * pushes[segment],
         mass=mass,
         centroid=jnp.pad(soft[:, None] * body.centroid[segment], ((0, 0), (0, 1))),

@@ -10,8 +10,10 @@ from jax import Array
 from continuum.models.base import STATIC, Linearised, Model, State
 from continuum.models.checks import Status
 from continuum.models.outline import Stations
+from continuum.models.rod.balance import RodBalance
 from continuum.models.rod.dynamics import FIRST_STAGE, advance
 from continuum.models.rod.grid import Resolution, grid
+from continuum.models.rod.learned import Weights
 from continuum.models.rod.mechanics import Mechanics, mechanics_of
 from continuum.models.rod.statics import equilibrium, factorise
 
@@ -22,38 +24,47 @@ class Rod(Model):
     """A Cosserat rod: bending, twist, stretch and shear, under gravity, payload and tip force."""
 
     resolution: tuple[Resolution, ...] = dataclasses.field(metadata=STATIC)
+    weights: Weights | None = None  # with these, it is the surrogate
 
-    def _mechanics(self, stations: Stations = ()) -> Mechanics:
-        return mechanics_of(self.body, self.outline.hyperelastic, grid(self.resolution, stations))
+    @property
+    def kind(self) -> str:
+        return "rod" if self.weights is None else "surrogate"
+
+    def mechanics(self, stations: Stations = ()) -> Mechanics:
+        nodes = grid(self.resolution, stations)
+        return mechanics_of(self.body, self.outline.hyperelastic, self.weights, nodes)
 
     def straight(self) -> np.ndarray:
         return np.zeros(grid(self.resolution).basis.shape[-1])
 
     def settle(self, acting: Array, guess: Array | None = None) -> tuple[Array, Array]:
         return equilibrium(
-            self._mechanics(), acting, jnp.asarray(self.straight() if guess is None else guess)
+            self.mechanics(), acting, jnp.asarray(self.straight() if guess is None else guess)
         )
 
     def place(self, shape: Array, stations: Stations) -> tuple[Array, Array]:
-        rod, nodes = self._mechanics(stations), grid(self.resolution, stations).stations
-        pose = rod.pose(shape)
+        rod = self.mechanics(stations)
+        pose, nodes = rod.pose(shape), rod.grid.stations
         return rod.positions(pose)[nodes], pose.rotation[nodes]
 
     def step(self, state: State, pressures: Array, dt: Array) -> State:
         _, early = self.drive.step(state.drive, pressures, FIRST_STAGE * dt)
         drive, late = self.drive.step(state.drive, pressures, dt)
-        motion, converged = advance(self._mechanics(), state.motion, jnp.stack([early, late]), dt)
+        motion, converged = advance(self.mechanics(), state.motion, jnp.stack([early, late]), dt)
         failed = (state.status == Status.SOLVED) & ~converged
         return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status))
 
+    def balance(self, stations: Stations) -> RodBalance:
+        return RodBalance(self.mechanics(stations))
+
     def linearised(self, pressures: Array) -> Linearised:
-        rod = self._mechanics()
+        rod = self.mechanics()
         shape, _ = self.settle(self.drive.settled(pressures))
         pose = rod.pose(shape)
         return Linearised(
             mass=rod.mass_matrix(pose),
             damping=rod.project(rod.viscosity),
-            stiffness=rod.stiffness(pose),
+            stiffness=rod.stiffness(pose, self.drive.settled(pressures)),
             forcing=-jax.jacfwd(lambda p: rod.residual(pose, self.drive.settled(p)))(pressures),
             output=jax.jacrev(self.marker)(shape),
         )
@@ -62,6 +73,7 @@ class Rod(Model):
 @jax.jit
 def stands_straight(model: Rod) -> Array:
     """Whether the straight, unpressurised rod is stable under the loads along its axis."""
-    rod = model._mechanics()
+    rod = model.mechanics()
     rod = rod._replace(load=rod.load * jnp.array([0.0, 0.0, 1.0]))
-    return jnp.isfinite(factorise(rod.stiffness(rod.pose(jnp.asarray(model.straight()))))).all()
+    pose = rod.pose(jnp.asarray(model.straight()))
+    return jnp.isfinite(factorise(rod.stiffness(pose, jnp.zeros(len(model.limits))))).all()

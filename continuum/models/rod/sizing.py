@@ -15,7 +15,9 @@ def _bending_stiffness(body: Body) -> np.ndarray:
     return np.asarray(body.young) * np.linalg.eigvalsh(body.stiff_moment)[:, 0]
 
 
-def choose_resolution(body: Body, limits: np.ndarray, refine: int) -> tuple[Resolution, ...]:
+def choose_resolution(
+    body: Body, limits: np.ndarray, refine: int, least_degrees: list[int]
+) -> tuple[Resolution, ...]:
     """Heavy loads confine bending to a short stretch, and tight curls turn the loads quickly."""
     stiffness = _bending_stiffness(body)
     masses = np.asarray(body.density * body.area * body.length + body.cap_mass)
@@ -36,14 +38,15 @@ def choose_resolution(body: Body, limits: np.ndarray, refine: int) -> tuple[Reso
     resolution = []
     capped = np.asarray(body.cap_length + body.cap_mass) > 0
     layered = np.asarray(body.stiff_area > body.area)
-    for load, turn, cap, layer in zip(loading, curl, capped, layered, strict=True):
+    segments = zip(loading, curl, capped, layered, least_degrees, strict=True)
+    for load, turn, cap, layer, least in segments:
         # Fitted to a convergence study on random arms, which tests/continuum repeats.
         pulled = turn * min(2 * load, 1.0)
         needed = 2.3 + 0.3 * load + 0.5 * max(pulled - 1.5, 0)
         gentle = load <= 1 and load + pulled <= 1.7
         degree = (2 if gentle else min(math.ceil(needed), _MAX_DEGREE)) + refine
         # Stretch has one term fewer than bending, so a layer locks the last bending term.
-        degree += int(layer)
+        degree = max(degree + int(layer), least + refine)
         points = max(degree + 2, math.ceil(2 + 1.2 * turn) + refine)
         resolution.append(Resolution(degree, points, bool(cap)))
     return tuple(resolution)

@@ -17,7 +17,8 @@ _MAX_ITERATIONS = 400
 
 def factorise(matrix: Array) -> Array:
     """The Cholesky factor, or NaN if the matrix is not positive definite."""
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    # LAPACK stores by columns, so the transpose of this symmetric matrix needs no copying.
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
 def back_substitute(factor: Array, right_side: Array) -> Array:
@@ -47,12 +48,15 @@ def equilibrium(rod: Mechanics, acting: Array, guess: Array) -> tuple[Array, Arr
     # A push with no symmetry, given as a strain so that it is the same at every resolution.
     along = (jnp.cumsum(rod.weight) - rod.weight / 2) / rod.weight.sum()
     push = rod.weight[:, None] * jnp.cos(4 * along[:, None] + np.arange(6)) * (np.arange(6) < 3)
-    sideways = 1e-3 * jnp.tensordot(push, rod.basis, 2) / (rod.weight @ (rod.basis**2).sum(1))
+    basis = rod.grid.basis
+    sideways = 1e-3 * jnp.tensordot(push, basis, 2) / (rod.weight @ (basis**2).sum(1))
 
     def iterate(search: _Search) -> _Search:
         pose = rod.pose(search.shape)
         residual = rod.residual(pose, acting)
-        newton = -back_substitute(factorise(rod.stiffness(pose) + search.shift * elastic), residual)
+        newton = -back_substitute(
+            factorise(rod.stiffness(pose, acting) + search.shift * elastic), residual
+        )
         definite = jnp.isfinite(newton).all()
         newton = jnp.where(definite, newton, 0.0)
         size = size_of(rod, newton)
@@ -95,7 +99,7 @@ def equilibrium(rod: Mechanics, acting: Array, guess: Array) -> tuple[Array, Arr
 def _equilibrium_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     rod, acting, _ = primals
     shape, status = equilibrium(*primals)
-    factor = factorise(rod.stiffness(rod.pose(shape)))
+    factor = factorise(rod.stiffness(rod.pose(shape), acting))
 
     def residual(rod: Mechanics, acting: Array, shape: Array) -> Array:
         return rod.residual(rod.pose(shape), acting)

@@ -1,0 +1,1 @@
+"""Inverse kinematics: from goals to pressures."""

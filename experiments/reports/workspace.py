@@ -1,0 +1,38 @@
+"""The picture of an arm's workspace."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import continuum
+from continuum.inverse.workspace import Workspace
+
+_SLAB = 0.2  # the share of the poses that a cut shows: those nearest its plane
+
+
+def workspace_figure(model: continuum.Model, space: Workspace) -> Figure:
+    """Two cuts through the middle, and all of it from along the arm, in the world frame."""
+    figure = Figure((14, 5), layout="constrained")
+    tips, colours = space.tips * 1e3, space.manipulability * 1e6
+    low, high = np.percentile(colours, [1, 99])
+    resting = model.backbone(space.pressures.mean(0)).positions * 1e3
+    along = int(np.abs(np.asarray(model.frame.rotation)[:, 2]).argmax())
+    first, second = (axis for axis in range(3) if axis != along)
+    views = [(first, along, second), (second, along, first), (first, second, None)]
+    for axes, (right, up, depth) in zip(figure.subplots(1, 3), views, strict=True):
+        shown, title = np.argsort(colours), f"seen along {'xyz'[along]}, best poses in front"
+        if depth is not None:
+            middle = np.median(tips[:, depth])
+            away = np.abs(tips[shown, depth] - middle)
+            half = np.quantile(away, _SLAB)
+            shown = shown[away <= half + 1e-9]
+            title = f"cut at {'xyz'[depth]} = {round(middle)} ± {half:.2g} mm"
+        dots = axes.scatter(
+            *tips[shown][:, [right, up]].T, s=5, c=colours[shown], vmin=low, vmax=high
+        )
+        axes.plot(*resting[:, [right, up]].T, "k", linewidth=2, marker="s", markevery=[0])
+        axes.set(xlabel=f"{'xyz'[right]} [mm]", ylabel=f"{'xyz'[up]} [mm]", title=title)
+        axes.set_aspect("equal", adjustable="datalim")
+        if (np.asarray(model.frame.rotation) @ model.body.gravity)[up] > 5:
+            axes.invert_yaxis()  # so that the arm hangs
+    figure.colorbar(dots, ax=figure.axes, label="manipulability [mm/kPa]", shrink=0.8)
+    return figure
