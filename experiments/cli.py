@@ -10,7 +10,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from continuum.errors import InputError, SoftarmError, SoftarmWarning
-from experiments.commands import arms, cad, calibration, demo, hardware, materials, solid, tracking
+from experiments.commands import (
+    arms,
+    cad,
+    calibration,
+    demo,
+    hardware,
+    inverse,
+    materials,
+    solid,
+    surrogate,
+    tracking,
+)
 from experiments.commands.console import say
 from experiments.commands.conversion import convert
 from firmware.cache import cache_folder
@@ -26,10 +37,12 @@ for command in (
     demo.demo,
     arms.init,
     arms.fk,
-    arms.ik,
+    inverse.ik,
+    inverse.workspace,
     arms.simulate,
     solid.compare,
     cad.cad,
+    surrogate.surrogate,
     convert,
     calibration.calibrate,
     calibration.validate,
@@ -71,7 +84,7 @@ def _softarm(
     """
 
 
-def _configure_jax() -> None:
+def configure_jax() -> None:
     """Keep compiled code between commands. JAX reads these on import. A user's settings stand."""
     with contextlib.suppress(OSError):
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("jax")))
@@ -79,11 +92,10 @@ def _configure_jax() -> None:
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     # The matrices are small, so more threads would only wait on each other.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    _configure_jax()
+    configure_jax()
     said = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:

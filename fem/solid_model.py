@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from continuum.arm.description import Arm
-from continuum.errors import InputError, suggest, warn
-from continuum.poses import Backbone, rotation_matrix
+from continuum.errors import InputError, warn
+from continuum.poses import Backbone, as_force, rotation_matrix
 from fem.meshing.extrusion import FINENESS, mesh_arm
-from fem.meshing.mesh import RESOLUTIONS, surface_samples
+from fem.meshing.mesh import SolidMesh, check_resolution, surface_samples
 from fem.results.contact import find_contact
 from fem.solution import InstabilityError, Solution
 from fem.solving.continuation import Reached, follow
@@ -31,6 +31,15 @@ def rubbers_of(arm: Arm) -> list[Rubber]:
     ]
 
 
+def mesh_of(arm: Arm, resolution: str) -> SolidMesh:
+    check_resolution(resolution)
+    if arm.cad:
+        from fem.meshing.cad import mesh_cad
+
+        return mesh_cad(arm, resolution)
+    return mesh_arm(arm, FINENESS[resolution])
+
+
 class SolidModel:
     """Made by `fem.model`.
 
@@ -39,20 +48,11 @@ class SolidModel:
     """
 
     def __init__(self, arm: Arm, mesh: str = "default", tip_force: ArrayLike = (0, 0, 0)) -> None:
-        if mesh not in RESOLUTIONS:
-            raise InputError(f"there is no mesh '{mesh}'. {suggest(mesh, RESOLUTIONS)}")
-        force = np.asarray(tip_force, dtype=float)
-        if force.shape != (3,) or not np.isfinite(force).all():
-            raise InputError(f"the tip force must be three finite numbers, not {force.tolist()}.")
+        force = as_force(tip_force)
         if arm.calibration:
             warn("FEM takes only the frames and the hoses from a calibration, not its factors.")
         self.arm, self.limits = arm, arm.limits
-        if arm.cad:
-            from fem.meshing.cad import mesh_cad
-
-            self.mesh = mesh_cad(arm, mesh)
-        else:
-            self.mesh = mesh_arm(arm, FINENESS[mesh])
+        self.mesh = mesh_of(arm, mesh)
         self._solid = Solid(self.mesh, rubbers_of(arm))
         self._rotation = rotation_matrix(arm.fit.rotation)
         self._force = self._rotation.T @ force + arm.payload * arm.gravity
@@ -131,10 +131,10 @@ class SolidModel:
     def _sensitivities(self, positions: np.ndarray) -> np.ndarray:
         """(3, chambers) [m/Pa]: one back-substitution each, with the tangent stiffness."""
         solid, (state, loads) = self._solid, self._reached[:2]
-        here, columns = solid.residual(state, loads), []
+        columns = []
         for pascal in np.eye(len(loads.pressures)):
-            pushed = solid.residual(state, loads._replace(pressures=loads.pressures + pascal))
-            motion = solid.motion(solid.solve(here - pushed))
+            pushed = loads._replace(pressures=loads.pressures + pascal)
+            motion = solid.motion(solid.response(state, loads, pushed))
             more, less = (self._backbone(positions + s * motion, np.zeros(0)).tip for s in (1, -1))
             columns.append((more - less) / 2)
         return np.reshape(columns, (-1, 3)).T

@@ -1,12 +1,8 @@
 """Commands that solve the arm as a 3-D solid: fem and compare, and fk's FEM model."""
 
-import contextlib
 import math
-import os
-import signal
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,9 +10,9 @@ import typer
 
 import continuum
 import fem
-from continuum.errors import InputError, SoftarmError, suggest
+from continuum.errors import SoftarmError
 from continuum.files.disk import write_atomically
-from experiments.commands.console import listed, progress, say, show_result
+from experiments.commands.console import listed, say, show_result
 from experiments.commands.options import (
     ArmFile,
     Force,
@@ -27,10 +23,10 @@ from experiments.commands.options import (
     quantities,
 )
 from experiments.commands.outputs import check_output, mark_as_output
+from experiments.commands.ranks import join_ranks, solving, together
 
 if TYPE_CHECKING:
     import numpy as np
-    from mpi4py import MPI
 
     from continuum.poses import Backbone
 
@@ -54,8 +50,8 @@ def sweep(
     overwrite: Overwrite = False,
 ) -> None:
     """Inflate the arm as a 3-D solid, and find its bend, stretch and stress."""
-    world, folder = _join_ranks(), output or Path(f"{arm_file.stem}-fem")
-    with _together(world):
+    world, folder = join_ranks(), output or Path(f"{arm_file.stem}-fem")
+    with together(world):
         arm, applied, pull = _read_case(arm_file, pressures, force, mesh)
         for name in _FILES if world.rank == 0 else ():
             check_output(folder / name, [arm_file], overwrite)
@@ -64,7 +60,7 @@ def sweep(
     solutions: list[fem.Solution] = []
     status, stop = "done", None
     try:
-        with _solving(world) as report:
+        with solving(world) as report:
             model = fem.model(arm, mesh or "default", tip_force=pull)
 
             def report_step(share: float) -> None:
@@ -79,7 +75,7 @@ def sweep(
     except KeyboardInterrupt:
         status = "interrupted"
 
-    with _together(world):
+    with together(world):
         if solutions and world.rank == 0:
             _write(folder, arm, solutions, unstable=status == "unstable")
             values, text = _summary(solutions[-1])
@@ -101,11 +97,11 @@ def compare(
     mesh: MeshName = None,
     as_json: Json = False,
 ) -> None:
-    """Set the PCC, rod and FEM models side by side, with errors and times."""
-    world = _join_ranks()
-    with _together(world):
+    """Set the fast models beside FEM, with errors and times."""
+    world = join_ranks()
+    with together(world):
         arm, applied, pull = _read_case(arm_file, pressures, force, mesh)
-    with _solving(world) as report:
+    with solving(world) as report:
         model, set_up = _timed(fem.model, arm, mesh or "default", tip_force=pull)
         solution, first = _timed(model.solve, applied, report)
     if world.rank:
@@ -123,7 +119,7 @@ def compare(
         }
 
     rows, build = {}, continuum.model  # so that importing JAX counts against neither model
-    for kind in ("pcc", "rod"):
+    for kind in ("pcc", "rod", "surrogate")[: 3 if arm.surrogate else 2]:
         try:
             fast, building = _timed(build, arm, kind, tip_force=pull)
             poses, compiling = _timed(fast.backbone, applied)
@@ -141,10 +137,10 @@ def solid_backbone(
     arm_file: Path, pressures: str | None, force: str, mesh: str | None
 ) -> "Backbone":
     """The poses for `fk --model fem`, whose pressures are zero by default."""
-    world = _join_ranks()
-    with _together(world):
+    world = join_ranks()
+    with together(world):
         arm, applied, pull = _read_case(arm_file, pressures, force, mesh)
-    with _solving(world) as report:
+    with solving(world) as report:
         model = fem.model(arm, mesh or "default", tip_force=pull)
         return model.solve(applied if pressures else 0 * applied, report).backbone
 
@@ -155,61 +151,14 @@ def _read_case(
     """The arm, its pressures [Pa] and the tip force [N]."""
     import numpy as np
 
-    from fem.meshing.mesh import RESOLUTIONS
+    from fem.meshing.mesh import check_resolution
 
-    if mesh is not None and mesh not in RESOLUTIONS:
-        raise InputError(f"--mesh: there is no mesh '{mesh}'. {suggest(mesh, RESOLUTIONS)}")
+    check_resolution("default" if mesh is None else mesh)
     arm = continuum.load_arm(arm_file)
     applied = arm.limits * (np.arange(arm.channels) == 0)
     if pressures is not None:
         applied = np.array(pressures_within("--pressures", pressures, arm.limits.tolist()))
     return arm, applied, quantities("--force", force, "force", 3)
-
-
-def _join_ranks() -> "MPI.Intracomm":
-    """Under mpirun, only rank 0 is heard from here on, and a crash of any rank ends them all."""
-    fem.require()
-    from mpi4py import MPI
-
-    def abort(*error: Any) -> None:
-        sys.stderr = sys.__stderr__
-        sys.__excepthook__(*error)
-        MPI.COMM_WORLD.Abort(1)
-
-    if MPI.COMM_WORLD.size > 1:
-        sys.excepthook = abort
-    if MPI.COMM_WORLD.rank:
-        sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-    return MPI.COMM_WORLD
-
-
-@contextlib.contextmanager
-def _together(world: "MPI.Intracomm") -> Iterator[None]:
-    """An error on any rank is raised on every rank, so that none is left waiting."""
-    mine = None
-    try:
-        yield
-    except (SoftarmError, OSError) as error:
-        mine = error
-    if first := next(filter(None, world.allgather(mine)), None):
-        raise first
-
-
-@contextlib.contextmanager
-def _solving(world: "MPI.Intracomm") -> Iterator[Callable[[float], None]]:
-    """A progress report. Under mpirun, Ctrl-C waits for the next, where all ranks can stop."""
-    pressed: list[int] = []
-    with progress("solving") as show, contextlib.ExitStack() as stack:
-        if world.size > 1:
-            usual = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
-            stack.callback(signal.signal, signal.SIGINT, usual)
-
-        def report(share: float) -> None:
-            if world.allreduce(len(pressed)):
-                raise KeyboardInterrupt
-            show(share)
-
-        yield report
 
 
 def _timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:

@@ -41,7 +41,7 @@ def _travel(solid: Solid, state: State) -> np.ndarray:
 def _ours(mesh: SolidMesh, rubbers: list[Rubber], loads: Loads) -> tuple[int, np.ndarray]:
     solid, unloaded = Solid(mesh, rubbers), Loads(0 * loads.pressures)
     solid.factorise(solid.at_rest(), unloaded)
-    reached = follow(solid, solid.at_rest(), unloaded, loads, lambda _: None)
+    reached = follow(solid, solid.at_rest(), unloaded, loads)
     if reached.share < 1:
         raise continuum.ConvergenceError(f"stopped {reached.share:.0%} of the way.")
     return solid.size, _travel(solid, reached.state)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from continuum.errors import ConvergenceError
+from continuum.errors import ConvergenceError, InputError, suggest
 
 # The corners that each mid-side node lies between, in gmsh's order.
 TRIANGLE_EDGES = np.array([[0, 1], [1, 2], [2, 0]])
@@ -15,6 +15,11 @@ _TETRAHEDRON_FACES = np.array(
 )
 RESOLUTIONS = ("coarse", "default", "fine")
 LEAST_QUALITY = 0.1
+
+
+def check_resolution(name: str) -> None:
+    if name not in RESOLUTIONS:
+        raise InputError(f"there is no mesh '{name}'. {suggest(name, RESOLUTIONS)}")
 
 
 class Lid(NamedTuple):

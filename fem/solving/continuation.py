@@ -9,7 +9,6 @@ from fem.solving.solid import Loads, Solid, State
 
 _FIRST_TURN = 0.7  # the most that a step may first try to turn any slice [rad]
 _MOST_STRAIN = 0.17  # that a step may add to any cell
-_SMALLEST_STEP = 4e-3  # of the way: the last stable load is found this closely
 _MOST_ITERATIONS = 9
 # On a correction, as a share of the arm's length. Only the last step need be exact.
 _ON_THE_WAY, _NEAR_A_LIMIT, _AT_THE_END = 1.2e-2, 4e-4, 1e-7
@@ -24,15 +23,23 @@ class Reached(NamedTuple):
 
 
 def follow(
-    solid: Solid, state: State, start: Loads, end: Loads, progress: Callable[[float], None]
+    solid: Solid,
+    state: State,
+    start: Loads,
+    end: Loads,
+    progress: Callable[[float], None] = lambda _: None,
+    smallest_step: float = 4e-3,
 ) -> Reached:
-    """`state` must be at rest under `start`, with its tangent factorised."""
+    """`state` must be at rest under `start`, with its tangent factorised.
+
+    The last stable load is found to within `smallest_step`, as a share of the way.
+    """
     share, stride, turn = 0.0, 1.0, _FIRST_TURN
     struggled = bifurcated = False
     passed = [Reached(state, start, 0.0)]
     while share < 1:
         # The residual is linear in the loads, so this is the path's exact tangent.
-        slope = -solid.solve(solid.residual(state, end) - solid.residual(state, start))
+        slope = solid.response(state, start, end)
         stride = min(stride, _longest_stride(solid, state, solid.motion(slope), turn))
         growth = 1.0 if bifurcated else 2.0
         while True:
@@ -43,7 +50,7 @@ def follow(
             if found and stable:
                 break
             bifurcated = bifurcated or found is not None
-            if goal - share <= _SMALLEST_STEP:
+            if goal - share <= smallest_step:
                 return _last_stable(solid, passed)._replace(bifurcated=bifurcated)
             stride, growth, struggled = (goal - share) / 2, 1.0, True
         state, share, stride = found, goal, stride * growth

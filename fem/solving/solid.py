@@ -24,6 +24,9 @@ class Loads(NamedTuple):
     pressures: np.ndarray  # (chambers,) [Pa]
     gravity: np.ndarray = np.zeros(3)  # [m/s^2]
     tip_force: np.ndarray = np.zeros(3)  # with the payload's weight [N]
+    # Where that force acts away from the tip, its outer product with the lever, which is fixed to
+    # the last plate [N m]. In this form the residual stays linear in the loads.
+    leverage: np.ndarray = np.zeros((3, 3))
 
     def toward(self, other: "Loads", share: float) -> "Loads":
         return Loads._make(a + share * (b - a) for a, b in zip(self, other, strict=True))
@@ -104,6 +107,9 @@ class Solid:
             -plate.mass * loads.gravity,
             -loads.tip_force * last,
         ]
+        if last:  # as three couples, each on a lever of 1 m
+            places += [np.eye(3), np.zeros(3)]
+            pulls += [-loads.leverage.T, loads.leverage.sum(1)]
         for lid in plate.lids:
             places.append(lid.centre)
             pulls.append(-loads.pressures[lid.chamber] * lid.area * state.turns[index][:, 2])
@@ -177,6 +183,10 @@ class Solid:
         given.array[:] = right_side[slice(*given.getOwnershipRange())]
         self._solver.apply(given, answer)
         return np.concatenate(self._assembly.comm.allgather(answer.array.copy()))
+
+    def response(self, state: State, loads: Loads, changed: Loads) -> np.ndarray:
+        """The step that a change of loads brings, to first order, with the last factorisation."""
+        return self.solve(self.residual(state, loads) - self.residual(state, changed))
 
     def motion(self, step: np.ndarray) -> np.ndarray:
         """(nodes, 3): a step in the free motions as the nodes' displacements [m]."""

@@ -1,0 +1,1 @@
+"""Learning a segment's law from solves of its solid."""

@@ -1,0 +1,75 @@
+"""The unknowns of a segment's law: of order one, and tied so that the law has its symmetry."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from continuum.arm.description import Arm
+from continuum.arm.section import section
+from continuum.models.rod.learned import Weights
+
+_UNITS = 48  # with their mirror images and turned copies
+_MOST_FREE_UNITS = 24
+_TYPICAL_STRAIN = 0.15
+
+
+class Network(NamedTuple):
+    """I inputs: six strains, then each chamber's push."""
+
+    symmetries: Any  # (G, I, I)
+    scale: Any  # (I,): a typical size of each input
+    energy: Any  # (): a typical energy per length, for unit modulus [m^2]
+
+    def weights(self, unknowns: Array) -> Weights:
+        count = len(self.scale)
+        linear, units = unknowns[: 6 * count].reshape(6, count), unknowns[6 * count :]
+        linear = linear.at[:, :6].set((linear[:, :6] + linear[:, :6].T) / 2)
+        linear = (self.symmetries[:, :6, :6].swapaxes(1, 2) @ linear @ self.symmetries).mean(0)
+        units = units.reshape(-1, count + 4)
+        inner = (units[:, :count] @ self.symmetries).reshape(-1, count) / self.scale
+        rest = units[:, count:].at[:, -1].multiply(self.energy)
+        units = jnp.hstack([inner, jnp.tile(rest, (len(self.symmetries), 1))])
+        return Weights(
+            (self.energy * linear / self.scale / self.scale[:6, None])[None], units[None]
+        )
+
+
+def network_for(arm: Arm, pressure: float) -> tuple[Network, np.ndarray, np.ndarray]:
+    """For one segment sampled up to `pressure` [Pa]. Also first unknowns, and their spreads."""
+    segment, symmetries = arm.chain[0], _symmetries(arm)
+    cut = section(segment)
+    strains = _TYPICAL_STRAIN * np.repeat([2 / segment.radius, 1.0], 3)
+    scale = np.append(strains, pressure * cut.chamber_areas / segment.material.young)
+    network = Network(symmetries, scale, cut.area * _TYPICAL_STRAIN**2)
+
+    # Twist and shear stay small, and only a CAD body changes much along its length.
+    place = 1.0 if arm.cad else 0.2
+    spread = np.array([0.7, 0.7, 0.1, 0.1, 0.1, 0.7, *[1.0] * arm.channels, place, place, 1.0, 0.3])
+    count = min(-(-_UNITS // len(symmetries)), _MOST_FREE_UNITS)
+    units = 0.7 * spread * np.random.default_rng(0).normal(size=(count, len(spread)))
+    units[:, -1] = 0.0  # so the law starts as the plain rod's
+    first = np.append(np.zeros(6 * len(scale)), units)
+    return network, first, np.append(np.ones(6 * len(scale)), np.tile(spread, count))
+
+
+def _symmetries(arm: Arm) -> np.ndarray:
+    """(G, I, I): what each turn or mirror that maps the section onto itself does to the inputs."""
+    segment = arm.chain[0]
+    if arm.cad:
+        return np.eye(6 + arm.channels)[None]
+    chambers = np.exp(1j * np.array(segment.chambers.directions if segment.chambers else []))
+    layer = np.exp(1j * np.array([segment.limiting_layer.angle] if segment.limiting_layer else []))
+    marks = chambers if len(chambers) else layer if len(layer) else 1j ** np.arange(4)
+    found = []
+    for mirror in (1, -1):
+        for turn in marks / marks[0] ** mirror:
+            moves = np.abs(turn * chambers**mirror - chambers[:, None]) < 1e-6
+            if moves.sum() == len(chambers) and np.allclose(turn * layer**mirror, layer):
+                cos, sin = turn.real, turn.imag
+                space = np.array([[cos, -mirror * sin, 0], [sin, mirror * cos, 0], [0, 0, 1]])
+                # Curvature is a rate of turning, so a mirror reverses it.
+                found.append(scipy.linalg.block_diag(mirror * space, space, 1.0 * moves))
+    return np.array(found)

@@ -1,0 +1,36 @@
+import argparse
+import warnings
+
+from continuum.errors import SoftarmWarning
+from experiments.cli import configure_jax
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
+    parser.add_argument("study", choices=["fidelity", "ik", "solvers", "remote-centre"])
+    parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
+    parser.add_argument("--models", nargs="+", default=["rod", "surrogate"], help="ik")
+    parser.add_argument("--segments", nargs="+", type=int, default=[1, 3, 6, 10], help="ik")
+    parser.add_argument("--targets", type=int, default=10_000, help="ik and solvers")
+    chosen = parser.parse_args()
+    configure_jax()
+    warnings.simplefilter("once", SoftarmWarning)
+    from experiments.benchmarks import inverse
+
+    if chosen.study == "fidelity":
+        from experiments.benchmarks import fidelity
+
+        for name in chosen.arms:
+            fidelity.compare(name)
+    elif chosen.study == "ik":
+        for segments in chosen.segments:
+            for kind in chosen.models:
+                inverse.speed(kind, segments, chosen.targets)
+    elif chosen.study == "solvers":
+        inverse.solvers(chosen.targets)
+    else:
+        inverse.remote_centre()
+
+
+if __name__ == "__main__":  # the workers import this module too
+    main()

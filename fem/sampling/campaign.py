@@ -1,0 +1,138 @@
+"""What to solve for an arm's surrogate: each kind of segment alone, then the whole arm."""
+
+import concurrent.futures
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from continuum.arm.description import GRAVITY, Arm
+from continuum.arm.section import section
+from continuum.arm.surrogate import kinds_of_segment
+from continuum.errors import ConvergenceError
+from continuum.surrogate.samples import ArmSamples, SegmentData, SegmentSamples
+from fem.sampling.jobs import Job, run_jobs
+from fem.sampling.walks import Ranges, Specimen, inflate, visit, wander
+from fem.solid_model import mesh_of, rubbers_of
+from fem.solving.solid import Loads
+
+_LEGS = 3  # in a walk, which is what an interruption can lose
+_HEADROOM = 1.15  # over the pressure limit, as calibration may find the real arm softer
+
+
+def specimen_of(arm: Arm, mesh: str) -> Specimen:
+    return Specimen(mesh_of(arm, mesh), rubbers_of(arm))
+
+
+def whole_arm_job(arm: Arm, specimen: Specimen, pressures: np.ndarray) -> Job:
+    """Visits (n, chambers) pressures [Pa], on the arm's own mount and with its payload."""
+    weight = arm.payload * arm.gravity
+    return Job(visit, specimen, ([Loads(row, arm.gravity, weight) for row in pressures],))
+
+
+def check_jobs(arm: Arm, mesh: str, highest: np.ndarray, count: int) -> list[Job]:
+    """A job for each of `count` random poses, up to the `highest` (chambers,) pressures [Pa]."""
+    whole = specimen_of(arm, mesh) if count else None
+    poses = np.random.default_rng(0).beta(0.7, 0.7, (count, 1, arm.channels)) * highest
+    return [whole_arm_job(arm, whole, pose) for pose in poses if whole]
+
+
+def sample_arm(
+    arm: Arm,
+    mesh: str,
+    walks: int,
+    checks: int,
+    executor: concurrent.futures.Executor,
+    folder: Path,
+    progress: Callable[[float], None],
+) -> tuple[dict[str, SegmentData], list[ArmSamples]]:
+    """`walks` to train each kind of segment on, by fingerprint, and `checks` whole-arm poses."""
+    kinds = kinds_of_segment(arm)
+    alone = {key: arm.segment_alone(places[0]) for key, places in kinds.items()}
+    specimens = {key: specimen_of(alone[key], mesh) for key in kinds}
+    ranges = {key: _ranges(arm, places) for key, places in kinds.items()}
+
+    def run(jobs: list[tuple[str, Job]], start: float, end: float) -> dict[str, list]:
+        found = run_jobs(
+            [job for _, job in jobs],
+            executor,
+            folder,
+            lambda s: progress(start + (end - start) * s),
+        )
+        keys = [key for key, _ in jobs]
+        return {key: [f for k, f in zip(keys, found, strict=True) if k == key] for key in keys}
+
+    # Ballooning is found first, so that no walk wastes its time beyond it.
+    inflations = [
+        (key, Job(inflate, specimens[key], (ranges[key], pattern)))
+        for key in kinds
+        for pattern in _patterns(alone[key].channels)
+    ]
+    inflated = run(inflations, 0.0, 0.1)
+    highest = arm.limits.copy()
+    for key, places in kinds.items():
+        ranges[key] = _below_ballooning(ranges[key], inflated[key], places[0])
+        here = np.isin(arm.chamber_segments, places)
+        highest[here] = np.minimum(highest[here], ranges[key].pressure)
+
+    jobs = [("arm", job) for job in check_jobs(arm, mesh, highest, checks)]
+    for key in kinds:
+        chambers = alone[key].channels
+        for seed in range(walks + max(walks // 4, 1)):
+            jobs.append((key, Job(wander, specimens[key], (ranges[key], chambers, _LEGS, seed))))
+    walked = run(jobs, 0.1, 1.0)
+
+    data = {}
+    for key in kinds:
+        training = _joined(inflated[key] + walked[key][:walks], ranges[key])
+        held_out = _joined(walked[key][walks:], ranges[key])
+        held_out = SegmentSamples._make(column[1:] for column in held_out)  # rest is no test
+        data[key] = SegmentData(alone[key], ranges[key].pressure, training, held_out)
+    return data, walked.get("arm", [])
+
+
+def _patterns(chambers: int) -> list[tuple[float, ...]]:
+    """The first chamber, the first half of them, and all."""
+    counts = sorted({min(1, chambers), -(-chambers // 2), chambers})
+    return [(1.0,) * count + (0.0,) * (chambers - count) for count in counts]
+
+
+def _ranges(arm: Arm, places: list[int]) -> Ranges:
+    """For the segments at these places in the chain, which are alike."""
+    segment, chain = arm.chain[places[0]], arm.chain
+    bending = segment.material.young * np.linalg.eigvalsh(section(segment).stiff_moment)[0]
+    # Room for loads that the arm file does not have yet. A CAD body's stiffness is not known.
+    weight = GRAVITY * (arm.mass_beyond(-1) - arm.payload)
+    spare = weight if arm.cad else max(0.6 * weight, 1.5 * bending / arm.length**2)
+    beyond = arm.length - sum(s.length + s.cap.length for s in chain[: places[0]]) - segment.length
+    limits = [s.chambers.max_pressure for index in places if (s := chain[index]).chambers]
+    return Ranges(
+        pressure=_HEADROOM * max(limits, default=0.0),
+        force=float(GRAVITY * (arm.mass_beyond(places[0]) + arm.payload) + spare),
+        lever=0.0 if arm.cad else max(0.8 * beyond, segment.radius),
+        buckling=float((0.1 if arm.cad else 0.5) * bending / segment.length),
+    )
+
+
+def _below_ballooning(ranges: Ranges, inflated: list[SegmentSamples], place: int) -> Ranges:
+    reached = min(samples.pressures[:, 0].max(initial=0) for samples in inflated)
+    if reached >= ranges.pressure * (1 - 1e-9):
+        return ranges
+    if reached < 0.1 * ranges.pressure:
+        raise ConvergenceError(
+            f"segment {place + 1} is unstable from about {reached / 1e3:.3g} kPa, far below its "
+            "max_pressure. Find its limit with softarm fem, and lower max_pressure to that."
+        )
+    # Keep well short of it, unless the arm's own limit comes closer.
+    pressure = np.clip(ranges.pressure / _HEADROOM, 0.92 * reached, 0.98 * reached)
+    return ranges._replace(pressure=float(pressure))
+
+
+def _joined(parts: list[SegmentSamples], ranges: Ranges) -> SegmentSamples:
+    """The states within range. Each part starts at rest, and that is kept only once."""
+    columns = [
+        np.concatenate([first, *(other[1:] for other in others)])
+        for first, *others in zip(*parts, strict=True)
+    ]
+    within = columns[0][:, 0].max(1, initial=0) <= ranges.pressure * (1 + 1e-9)
+    return SegmentSamples._make(column[within] for column in columns)

@@ -1,0 +1,141 @@
+"""The jobs that workers run. Each is handed its mesh, so workers need none of the user's files."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from continuum.arm.description import GRAVITY
+from continuum.surrogate.samples import HEIGHTS, NUDGE, ArmSamples, SegmentSamples
+from fem.meshing.mesh import SolidMesh
+from fem.solving.continuation import Reached, follow
+from fem.solving.laws import Rubber
+from fem.solving.solid import Loads, Solid
+
+
+class Specimen(NamedTuple):
+    mesh: SolidMesh
+    rubbers: list[Rubber]
+
+
+class Ranges(NamedTuple):
+    """The most of each load that a segment is sampled under."""
+
+    pressure: float  # [Pa]
+    force: float  # [N]
+    lever: float  # [m]
+    buckling: float  # about the most that the segment stands of compression times height [N m]
+
+
+class _Case(NamedTuple):
+    """As in SegmentSamples."""
+
+    pressures: np.ndarray
+    gravity: np.ndarray = np.zeros(3)
+    force: np.ndarray = np.zeros(3)
+    lever: np.ndarray = np.zeros(3)
+
+    def loads(self) -> Loads:
+        return Loads(self.pressures, self.gravity, self.force, np.outer(self.force, self.lever))
+
+    def toward(self, other: "_Case", share: float) -> "_Case":
+        return _Case._make(a + share * (b - a) for a, b in zip(self, other, strict=True))
+
+
+class _Walker:
+    """A solid that goes from load to load, with its tangent always factorised."""
+
+    def __init__(self, specimen: Specimen, chambers: int) -> None:
+        self.solid = Solid(*specimen, comm=MPI.COMM_SELF)
+        self.heights = specimen.mesh.length * np.array(HEIGHTS)
+        self._stand(Reached(self.solid.at_rest(), Loads(np.zeros(chambers)), 1.0))
+
+    def _stand(self, reached: Reached) -> None:
+        self.state, self.loads = reached[:2]
+        self.solid.factorise(self.state, self.loads)
+
+    def go(self, loads: Loads, smallest_step: float, *, part_way: bool = False) -> bool:
+        """Whether it arrived. If not it stays where it was, or else stops `part_way`."""
+        reached = follow(self.solid, self.state, self.loads, loads, smallest_step=smallest_step)
+        arrived = reached.share == 1
+        self._stand(reached if arrived or part_way else Reached(self.state, self.loads, 0.0))
+        return arrived
+
+    def poses(self, near: Loads | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Positions (heights, 3) and the end's rotation: here, or under slightly other loads."""
+        solid, nodes = self.solid, self.solid.positions(self.state)
+        if near:
+            nodes = nodes + solid.motion(solid.response(self.state, self.loads, near))
+        positions, rotations = solid.slices.poses(nodes, self.heights)
+        return positions, rotations[-1]
+
+    def sample(self, case: _Case, ranges: Ranges) -> list[np.ndarray]:
+        """One row of SegmentSamples. `case` is what it stands under."""
+        spans = {"pressures": ranges.pressure, "force": ranges.force}
+        spans |= {"lever": ranges.lever} if ranges.lever else {"gravity": GRAVITY}
+        cases = [case] + [
+            case._replace(**{name: getattr(case, name) + NUDGE * span * direction})
+            for name, span in spans.items()
+            for direction in np.eye(len(getattr(case, name)))
+        ]
+        rows = [(*each, *self.poses(each.loads())) for each in cases]
+        return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def _stacked(rows: list[list[np.ndarray]]) -> SegmentSamples:
+    return SegmentSamples._make(map(np.array, zip(*rows, strict=True)))
+
+
+def inflate(specimen: Specimen, ranges: Ranges, pattern: tuple[float, ...]) -> SegmentSamples:
+    """Raise the pressures in this pattern, with no load, to the top of the range or ballooning."""
+    walker, rows = _Walker(specimen, len(pattern)), []
+    for share in (0.0, 0.4, 0.7, 1.0):
+        arrived = walker.go(Loads(share * ranges.pressure * np.array(pattern)), 0.02, part_way=True)
+        rows.append(walker.sample(_Case(walker.loads.pressures), ranges))
+        if not arrived or not pattern:
+            break
+    return _stacked(rows)
+
+
+def wander(
+    specimen: Specimen, ranges: Ranges, chambers: int, legs: int, seed: int
+) -> SegmentSamples:
+    """From rest through random loads, with a sample at the middle and the end of each leg."""
+    walker, random = _Walker(specimen, chambers), np.random.default_rng(seed)
+    here = _Case(np.zeros(chambers))
+    rows = [walker.sample(here, ranges)]
+    for _ in range(legs):
+        start, end = here, _draw(random, ranges, chambers, specimen.mesh.length)
+        for share in (0.5, 1.0):
+            # Another draw is cheaper than finding just where this one gives way.
+            if not walker.go(start.toward(end, share).loads(), 0.06):
+                break
+            here = start.toward(end, share)
+            rows.append(walker.sample(here, ranges))
+    return _stacked(rows)
+
+
+def _draw(random: np.random.Generator, ranges: Ranges, chambers: int, length: float) -> _Case:
+    """Loads as the rest of an arm would put them on a segment, on any mount."""
+    down, outward = random.normal(size=(2, 3))
+    down, outward = down / np.linalg.norm(down), outward / np.linalg.norm(outward)
+    lever = ranges.lever * random.uniform(0.1, 1) * (outward + np.array([0, 0, 0.8])) / 1.5
+    share = random.beta(1.2, 0.7)
+    height = -down @ (lever + np.array([0, 0, 0.4 * length]))
+    if share * ranges.force * height > ranges.buckling:
+        down = -down
+    pressures = ranges.pressure * random.beta(0.6, 0.6, chambers)
+    return _Case(pressures, share * GRAVITY * down, share * ranges.force * down, lever)
+
+
+def visit(specimen: Specimen, stops: list[Loads]) -> ArmSamples:
+    """A whole arm at each of the loads in turn. Those with no stable equilibrium are left out."""
+    chambers, clock = len(stops[0].pressures), time.process_time()
+    walker, rows = _Walker(specimen, chambers), []
+    for loads in stops:
+        if walker.go(loads, 4e-3):
+            rows.append([*loads.pressures, *walker.poses()[0][-1], time.process_time() - clock])
+        clock = time.process_time()
+    table = np.reshape(rows, (-1, chambers + 4))
+    return ArmSamples(table[:, :chambers], table[:, chambers:-1], table[:, -1])
