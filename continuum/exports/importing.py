@@ -1,6 +1,7 @@
 """Any file that a lab has, as a log."""
 
 import contextlib
+import re
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
@@ -21,6 +22,8 @@ from continuum.files.log import Log, read_log
 
 _DATE = 1e8  # a time past this counts from some epoch, not from the recording's start [s]
 
+_NO_MOTION = re.compile(r"time|p\d+(_cmd)?", re.IGNORECASE)
+
 
 def import_log(
     path: PathLike, needs: Collection[str] = (), report: Report | None = None, **choices: Any
@@ -36,6 +39,8 @@ def import_log(
     if chosen == Choices() and (log := _as_it_is(path, needs)):
         return log
     recording = read_recording(path, chosen.sheet)
+    if chosen == Choices() and all(_NO_MOTION.fullmatch(c.name) for c in recording.columns):
+        read_log(path, ["tip"])  # no flag could help, and its error says which columns to add
     report(f"{path} is {recording.layout}.")
     measures = Measures(recording, chosen, report)
     own_file = chosen.pressure_log is not None or chosen.pressure_sheet is not None

@@ -10,15 +10,18 @@ import continuum
 import controllers
 from continuum.errors import InputError
 from experiments.commands.console import in_mm, progress, say, show_result
+from experiments.commands.imports import ImportFlags, with_import_flags
 from experiments.commands.options import RIG_HELP, ArmFile, Json, Overwrite, Seed
 from experiments.commands.outputs import check_output, mark_as_output
 
-Logs = Annotated[list[Path] | None, typer.Argument(help="CSV logs of this arm.")]
+Logs = Annotated[list[Path] | None, typer.Argument(help="Logs of this arm, or trackers' exports.")]
 RecordOn = Annotated[str | None, typer.Option("--rig", help=f"Record a log first, on: {RIG_HELP}")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The fitted arm file to write.")]
 
 
+@with_import_flags
 def calibrate(
+    imports: ImportFlags,
     arm_file: ArmFile,
     output: Output,
     logs: Logs = None,
@@ -32,9 +35,9 @@ def calibrate(
     from experiments.reports.calibration import write_fit_report
 
     page = output.with_name(f"{output.stem}-report.html")
-    check_output(page, [arm_file, *(logs or [])], overwrite)
-    files = _log_files(arm_file, logs, output, overwrite, rig, seed, quick=False)
-    fit = fit_and_save(arm_file, files, output)
+    check_output(page, [arm_file, *(logs or []), *imports.files], overwrite)
+    read = _gather(imports, arm_file, logs, output, overwrite, rig, seed, quick=False)
+    fit = fit_and_save(arm_file, read, output)
     mark_as_output(output)
     write_fit_report(page, fit, output)
     mark_as_output(page)
@@ -62,9 +65,11 @@ def calibrate(
     show_result(values, "\n".join(lines), as_json)
 
 
+@with_import_flags
 def validate(
+    imports: ImportFlags,
     arm_file: ArmFile,
-    logs: Annotated[list[Path], typer.Argument(help="CSV logs of this arm.")],
+    logs: Annotated[list[Path], typer.Argument(help="Logs of this arm, or trackers' exports.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="An HTML report to write.")
     ] = None,
@@ -74,8 +79,8 @@ def validate(
     """Score an arm file on logs, simulated from their pressures alone."""
     arm = continuum.load_arm(arm_file)
     if output:
-        check_output(output, [arm_file, *logs], overwrite)
-    read = _read(logs)
+        check_output(output, [arm_file, *logs, *imports.files], overwrite)
+    read = imports.read(logs, ["pressures"])
     with progress("simulating") as report:
         score = continuum.validate(arm, read, progress=report)
 
@@ -113,7 +118,9 @@ def validate(
     show_result(values, "\n".join(lines), as_json)
 
 
+@with_import_flags
 def register(
+    imports: ImportFlags,
     arm_file: ArmFile,
     output: Output,
     logs: Logs = None,
@@ -126,7 +133,7 @@ def register(
     arm = continuum.load_arm(arm_file)
     if not arm.calibration:
         raise InputError(f"{arm_file}: has no [calibration] to move. Run softarm calibrate first.")
-    read = _read(_log_files(arm_file, logs, output, overwrite, rig, seed, quick=True))
+    read = _gather(imports, arm_file, logs, output, overwrite, rig, seed, quick=True)
     with progress("simulating") as report:
         found = continuum.register(arm, read, progress=report)
     continuum.save_arm(found.arm, output, like=arm_file)
@@ -151,16 +158,8 @@ def _unit_of(measure: str) -> tuple[str, float]:
     return ("mm", 1e3) if measure == "tip" else ("deg", math.degrees(1))
 
 
-def _read(files: list[Path]) -> "list[continuum.Log]":
-    logs = [continuum.read_log(file, ["times", "pressures"]) for file in files]
-    # Read again only for its message, which names the column that is wrong.
-    for file, log in zip(files, logs, strict=True):
-        if log.angle is None and (log.tip is None or not (log.tip == log.tip).all(1).any()):
-            continuum.read_log(file, ["tip"])
-    return logs
-
-
-def _log_files(
+def _gather(
+    imports: ImportFlags,
     arm_file: Path,
     logs: list[Path] | None,
     output: Path,
@@ -169,7 +168,7 @@ def _log_files(
     seed: int | None,
     *,
     quick: bool,
-) -> list[Path]:
+) -> "list[continuum.Log]":
     """The given logs, and a new one if there is a rig. The output is checked first."""
     from controllers.running.folder import LOG, unused_name
 
@@ -177,24 +176,28 @@ def _log_files(
     if not files and not rig:
         raise InputError("give one or more logs, or --rig to record one.")
     arm = continuum.load_arm(arm_file)
-    check_output(output, files, overwrite or output.resolve() == arm_file.resolve())
+    in_place = output.resolve() == arm_file.resolve()
+    check_output(output, [*files, *imports.files], overwrite or in_place)
+    read = imports.read(files, ["pressures"]) if files else []
     if rig:
         folder = unused_name(output.with_name(f"{output.stem}-recording"))
         with progress("recording") as report:
-            controllers.record_calibration(
+            recorded = controllers.record_calibration(
                 arm, rig, folder, seed=seed, quick=quick, progress=report
             )
-        files.append(folder / LOG)
-        say(f"Recorded {files[-1]}.")
-    return files
+        read.append(recorded)
+        say(f"Recorded {folder / LOG}.")
+    return read
 
 
-def fit_and_save(arm_file: Path, log_files: list[Path], output: Path) -> "continuum.Fit":
+def fit_and_save(
+    arm_file: Path, logs: "list[continuum.Log]", output: Path, *, quick: bool = False
+) -> "continuum.Fit":
     from controllers.running.folder import recorded_plant
 
-    logs, plant = _read(log_files), recorded_plant(log_files[-1])
+    plant = recorded_plant(logs[-1].source)
     with progress("fitting") as report:
-        fit = continuum.calibrate(continuum.load_arm(arm_file), logs, progress=report)
+        fit = continuum.calibrate(continuum.load_arm(arm_file), logs, quick=quick, progress=report)
     fitted = fit.arm.model_copy(update={"simulated_plant": plant})
     continuum.save_arm(fitted, output, like=arm_file)
     return fit._replace(arm=fitted)

@@ -23,23 +23,23 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Calibrate a simulated arm, track a circle, and write a report."""
-    from controllers.running.folder import LOG, unused_name
+    from controllers.running.folder import unused_name
     from experiments.reports.demo import write_demo_report
 
     folder = output or unused_name("softarm-demo")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: is not empty, and is kept. Name a new folder.")
     arm_file = folder / "arm.toml"
-    write_atomically(arm_file, continuum.example_file().read_bytes())
+    write_atomically(arm_file, continuum.example_file("three-segment-surrogate").read_bytes())
     arm = continuum.load_arm(arm_file)
 
     say("1/3 Recording a simulated three-segment arm, which differs from its arm file")
     with progress("recording") as report:
-        controllers.record_calibration(
+        log = controllers.record_calibration(
             arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
         )
     say("2/3 Calibrating")
-    fit = fit_and_save(arm_file, [folder / "recording" / LOG], folder / "fitted.toml")
+    fit = fit_and_save(arm_file, [log], folder / "fitted.toml", quick=True)
     say("3/3 Tracking a circle, three ways")
     path, runs = controllers.named_path(fit.arm, "circle", laps=1), {}
     for name, used, feedback in (

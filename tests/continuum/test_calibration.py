@@ -53,7 +53,7 @@ def test_swapped_hoses_a_turned_frame_lag_and_ringing_are_found_through_outliers
     squares, shapes = eigh(small.stiffness, small.mass)
     rate, found = squares[0] ** 0.5, {each.name: each for each in fit.estimates}
     assert found["slowest swing"].value == pytest.approx(rate / (2 * np.pi), rel=0.02)
-    ratio = shapes[:, 0] @ small.damping @ shapes[:, 0] / (2 * rate)
+    ratio = float(shapes[:, 0] @ small.damping @ shapes[:, 0] / (2 * rate))
     assert found["its damping ratio"].value == pytest.approx(ratio, rel=0.2)
     assert found["segment 1 mass"].remedy and not found["slowest swing"].remedy
 
@@ -73,6 +73,7 @@ def test_swapped_hoses_a_turned_frame_lag_and_ringing_are_found_through_outliers
         continuum.register(fit.arm, dataclasses.replace(log, pressures=0 * fresh))
 
 
+@pytest.mark.slow
 def test_a_ballooning_finger_is_fitted_from_its_angle_alone(make_arm):
     """The angle is a formula, from a sensor that counts backward, and passes half a turn."""
     chambers = {"count": 1, "radius": 0.005, "offset": 0.008, "max_pressure": 150e3}
