@@ -57,17 +57,12 @@ class Fit(NamedTuple):
 
 
 def calibrate(
-    arm: Arm,
-    logs: Log | Sequence[Log],
-    *,
-    quick: bool = False,
-    progress: Callable[[float], None] | None = None,
+    arm: Arm, logs: Log | Sequence[Log], *, progress: Callable[[float], None] | None = None
 ) -> Fit:
     """Fit the arm to logs of times, pressures and tip positions, all in one world frame.
 
     Further markers and orientations are used too, and an angle will do in place of the tip. Any
-    earlier calibration is replaced. A `quick` fit takes half the samples, tries no optional
-    parts, and simulates the logs once. `progress` is told the share that is done.
+    earlier calibration is replaced. `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)
     rough = arm.model_copy(update={"calibration": None, "simulated_plant": None})
@@ -76,19 +71,18 @@ def calibrate(
     excerpts = excerpts_of(logs, rough.rig_limits)
     driven, regulator = driven_channels(excerpts, rough.rig_limits), fit_regulator(excerpts)
     stamped = regulator is not None and all(log.tip_times is not None for log in logs)
-    count = _FIT_SAMPLES // 2 if quick else _FIT_SAMPLES
-    start, rows = _start(rough, excerpts, layout, regulator, count)
+    start, rows = _start(rough, excerpts, layout, regulator)
     samples = start.samples
     training, first = ~samples.held_out, layout.first
     report(0.1)
 
-    trained = dataclasses.replace(start, samples=samples.take(count, training))
+    trained = dataclasses.replace(start, samples=samples.take(_FIT_SAMPLES, training))
     search = HoseSearch(rough, trained, driven, stamped, names_of(excerpts))
     report(0.25)
     _, hoses, trial = search.best(lambda share: report(0.25 + 0.2 * min(share, 1)))
     trial = stages.in_tune(stages.widened(trial, samples), training)
     report(0.55)
-    trial, scales = (trial, stages.ALWAYS) if quick else stages.with_parts(trial, training)
+    trial, scales = stages.with_parts(trial, training)
     report(0.7)
 
     def fitted(trial: Trial) -> Arm:
@@ -96,7 +90,7 @@ def calibrate(
         return rough.model_copy(update={"calibration": fit})
 
     model, picked = None, np.searchsorted(rows.place, samples.place)
-    for left in range(1 if quick else _MOST_SIMULATIONS)[::-1]:
+    for left in range(_MOST_SIMULATIONS)[::-1]:
         model = _model_of(fitted(trial), like=model)
         predicted = _simulate(fitted(trial), model, excerpts, rows, layout)
         defect = np.nan_to_num(predicted[picked] - trial.prediction.readings)
@@ -150,14 +144,14 @@ def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
 
 
 def _start(
-    arm: Arm, excerpts: list[Excerpt], layout: Layout, regulator: Regulator | None, count: int
+    arm: Arm, excerpts: list[Excerpt], layout: Layout, regulator: Regulator | None
 ) -> tuple[Predictor, Samples]:
     """The predictor for the arm as its file has it, and every usable row of the excerpts."""
     model = jax.device_get(build_model(arm))
     elastic, pendulum = slowest_swing(model.body)
     tick = float(np.clip(math.tau / math.sqrt(elastic + abs(pendulum)) / 16, 0.005, 0.02))
     rows = samples_of(excerpts, layout, arm.rig_limits, tick, arm.length)
-    samples = rows.take(count)
+    samples = rows.take(_FIT_SAMPLES)
     highest = max(np.quantile(rows.program, 0.999, axis=0).max(), 0.03 * arm.limits.min())
     drive = model.drive._replace(fitted_up_to=np.round(highest))
     if regulator:

@@ -1,7 +1,6 @@
 """Any file that a lab has, as a log."""
 
 import contextlib
-import re
 import dataclasses
 import re
 from collections.abc import Collection, Sequence

@@ -71,6 +71,8 @@ class Atlas:
         self.model = jax.tree.map(lambda leaf: leaf, model)
         self.limits = model.limits
         self.zeros, self.ones = np.zeros_like(self.limits), np.ones_like(self.limits)
+        # The last single answer's pressures and shape, as a control loop hands them back next.
+        self.last: tuple[bytes, np.ndarray | None] = b"", None
         self.descent = functools.cache(lambda forms: Descent(self.model, forms))
 
     def look(self, fills: np.ndarray, shapes: np.ndarray | None = None) -> Found:

@@ -18,7 +18,7 @@ from continuum.inverse.descent import Found, Setting, Task, descend
 from continuum.inverse.residuals import Layout
 from continuum.models.base import Model
 
-_ROWS = 32  # tasks a call
+_ROWS = 48  # tasks a call
 # Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
 # for them. That takes as long as a whole solve.
 _ON_ONE_THREAD = {
@@ -32,7 +32,9 @@ class Descent:
 
     def __init__(self, model: Model, forms: tuple[Any, ...]) -> None:
         layout, straight = Layout(forms, model.outline), model.straight()
-        self._constants, structure = jax.tree.flatten(_setting(model, layout.stations()))
+        drive = None if model.drive.is_plain() else model.drive
+        setting = Setting(_balance(model, layout.stations()), drive, model.frame)
+        self._constants, structure = jax.tree.flatten(jax.device_put(setting))
         self._run = _compiled(layout, structure, straight.shape)
         self._channels, self._size = len(model.limits), straight.size
         self._columns = _columns(self._channels, self._size)
@@ -66,8 +68,8 @@ def _columns(channels: int, size: int) -> list[slice]:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _setting(model: Model, stations: Any) -> Setting:
-    return Setting(model.balance(stations), model.drive, model.frame)
+def _balance(model: Model, stations: Any) -> Any:
+    return model.balance(stations)
 
 
 @functools.lru_cache(maxsize=64)

@@ -29,7 +29,7 @@ _ROUGHEST = 1e-6  # that the model's own balance may be left [m]
 
 class Setting(NamedTuple):
     balance: Any
-    drive: Drive
+    drive: Drive | None  # None where pressures act just as they are
     frame: Frame
 
 
@@ -74,16 +74,19 @@ def descend(layout: Layout, setting: Setting, task: Task) -> Found:
     length, looking = sum(layout.outline.pieces), jnp.isinf(task.tolerance)
 
     def acting_at(fill: Array) -> Array:
-        return setting.drive.settled(fill * limits)
+        return setting.drive.settled(fill * limits) if setting.drive else fill * limits
 
-    def linearise(fill: Array, shape: Array) -> Tangent:
+    def linearise(fill: Array, acting: Array, shape: Array) -> Tangent:
         """In the fills, and in the world frame."""
-        tangent, rates = balance.linearise(shape, acting_at(fill)), jax.jacfwd(acting_at)(fill)
+        tangent = balance.linearise(shape, acting)
+        rates = jax.jacfwd(acting_at)(fill)
         moves, turns = (apply_to_columns(setting.frame.rotation, p @ rates) for p in tangent[1:3])
         return Tangent(tangent.shape @ rates, moves, turns, tangent.own)
 
-    def evaluate(fill: Array, shape: Array, tangent: Tangent) -> tuple[Found, Array, Array]:
-        near = balance.correct(tangent, shape, acting_at(fill))
+    def evaluate(
+        fill: Array, acting: Array, shape: Array, tangent: Tangent
+    ) -> tuple[Found, Array, Array]:
+        near = balance.correct(tangent, shape, acting)
 
         frame = setting.frame
         positions = rotate(frame.rotation, near.positions) + frame.origin
@@ -116,9 +119,11 @@ def descend(layout: Layout, setting: Setting, task: Task) -> Found:
 
     def iterate(search: _Search) -> _Search:
         fill, shape, best = search[:3]
-        renew = search.drift > _STALE
-        tangent = jax.lax.cond(renew, lambda: linearise(fill, shape), lambda: search.tangent)
-        here, values, slack = evaluate(fill, shape, tangent)
+        renew, acting = search.drift > _STALE, acting_at(fill)
+        tangent = jax.lax.cond(
+            renew, lambda: linearise(fill, acting, shape), lambda: search.tangent
+        )
+        here, values, slack = evaluate(fill, acting, shape, tangent)
         drift = jnp.where(renew, 0.0, search.drift) + slack
 
         rough = slack > _TRUSTED
@@ -154,8 +159,8 @@ def descend(layout: Layout, setting: Setting, task: Task) -> Found:
     def blank(function: Any, *arguments: Any) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
 
-    tangent = blank(linearise, task.fill, task.shape)
-    best = blank(evaluate, task.fill, task.shape, tangent)[0]
+    tangent = blank(linearise, task.fill, task.fill, task.shape)
+    best = blank(evaluate, task.fill, task.fill, task.shape, tangent)[0]
     best = best._replace(fill=task.fill, shape=task.shape, error=jnp.array(jnp.inf))
     start = map(jnp.array, (jnp.inf, 1e-5, True, False, _MAX_ITERATIONS))
     first = _Search(task.fill, task.shape, best, tangent, *start)

@@ -32,6 +32,7 @@ class Problem:
     targets: np.ndarray | None  # (n, 3) [m]
     numbers: np.ndarray  # (n, k): of the target and the goals
     guesses: np.ndarray | None  # (n, channels) fills
+    _known_shape: np.ndarray | None
 
     def __init__(
         self,
@@ -60,7 +61,11 @@ class Problem:
         self.low, self.high, self._highest = self.atlas.zeros, self.atlas.ones, self.atlas.limits
         if limits is not None or pinned:
             self._bound(limits, pinned or {})
-        self.guesses = None if guess is None else self._fills(np.asarray(guess, dtype=float))
+        self.guesses, self._known_shape = None, None
+        if guess is not None:
+            guess, (answer, shape) = np.asarray(guess, dtype=float), self.atlas.last
+            self.guesses = self._fills(guess)
+            self._known_shape = shape if self.single and guess.tobytes() == answer else None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -126,7 +131,7 @@ class Problem:
     def starts(self, rows: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """Fills for these rows: the guess, or else the network's, with its shapes if they hold."""
         if self.guesses is not None:
-            return self.guesses[rows], None
+            return self.guesses[rows], self._known_shape
         if self.targets is None:
             return self.within(np.full((len(self.numbers[rows]), len(self.low)), 0.4)), None
         guessed, channels = self.atlas.start_for(self.targets[rows]), len(self.low)
@@ -161,7 +166,7 @@ class Problem:
         pressures = np.minimum(found.fill * self.atlas.limits, self._highest)
         warn_unless_trusted(pressures, self.atlas.model.outline.trusted)
         if single:
-            error = float(found.error[0])
+            error, self.atlas.last = float(found.error[0]), (pressures.tobytes(), found.shape)
             return Solution(pressures[0], error <= self.tolerance, error, found.tip[0].copy())
         return Solution(
             pressures, found.error <= self.tolerance, found.error.copy(), found.tip.copy()

@@ -59,6 +59,11 @@ class Drive(NamedTuple):
         nearness = jnp.exp(-distances / (2 * self.bump_widths**2))
         return pushes + (self.bumps * nearness[..., None, :]).sum(-1)
 
+    def is_plain(self) -> bool:
+        """Whether `settled` changes nothing. Not for use under jit."""
+        added = self.offset, np.asarray(self.slopes) - 1, self.coupling, self.bumps
+        return not any(np.asarray(part).any() for part in added)
+
     def _along_law(self, gauge: Array) -> tuple[Array, Array]:
         """For each gap between knots: how far past its start, and the share of it crossed."""
         beyond = gauge[..., None] / self.fitted_up_to - np.array(KNOTS[:-1])

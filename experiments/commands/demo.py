@@ -39,7 +39,7 @@ def demo(
             arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
         )
     say("2/3 Calibrating")
-    fit = fit_and_save(arm_file, [log], folder / "fitted.toml", quick=True)
+    fit = fit_and_save(arm_file, [log], folder / "fitted.toml")
     say("3/3 Tracking a circle, three ways")
     path, runs = controllers.named_path(fit.arm, "circle", laps=1), {}
     for name, used, feedback in (

@@ -20,7 +20,6 @@ def test_calibrate_on_a_real_log_then_track(softarm, data):
     run = json.loads(
         softarm("track", "f.toml", "circle", "--rig", "sim", "-o", "run", "--json").out
     )
-    print(f"stiff-flop: {scores}, test {error * 1e3:.2f} mm, {run}")
     assert error < 1.7e-3
     assert "Hysteresis loops" in Path("f-report.html").read_text()
     Path("<b>.csv" if os.name == "posix" else "b.csv").write_bytes(
@@ -29,6 +28,7 @@ def test_calibrate_on_a_real_log_then_track(softarm, data):
     scored = softarm("validate", "f.toml", *Path().glob("*b*.csv"), "-o", "v.html", "--json")
     assert json.loads(scored.out)["rms_mm"] == pytest.approx(error * 1e3, rel=1e-3)
     assert "<b>.csv" not in Path("v.html").read_text()
+    print(f"stiff-flop: held out {scores['after_rms_mm']:.2f}, test {error * 1e3:.2f} mm, {run}")
     assert run["true_rms_mm"] < 0.01 * 66
 
 

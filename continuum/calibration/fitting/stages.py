@@ -19,8 +19,8 @@ from continuum.calibration.prediction.predictor import Predictor
 
 _POSES = 24  # about which the modes are found
 _REGIONS, _SHORT_STRETCHES = 8, 60
-ALWAYS = {CORE: 1.0, TIMING: 1.0}
-_TUNED = ALWAYS | {"ballooning": 1.0, "quick creep": 1.0}
+_ALWAYS = {CORE: 1.0, TIMING: 1.0}
+_TUNED = _ALWAYS | {"ballooning": 1.0, "quick creep": 1.0}
 _SLACK = 0.015  # of the motion
 _MARGIN = 0.015  # of the held-out mean square error, that a part must save
 
@@ -109,7 +109,7 @@ def in_tune(trial: Trial, rows: np.ndarray) -> Trial:
 
 def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]:
     """The fit with the optional parts that the logs support, and the scale of each one's prior."""
-    predictor, scales = dataclasses.replace(trial.predictor, reach=np.inf), dict(ALWAYS)
+    predictor, scales = dataclasses.replace(trial.predictor, reach=np.inf), dict(_ALWAYS)
     # Errors that are as good as independent are noise, and hold nothing to learn.
     if trial.weights(rows, 0).independent < 0.5:
         predictor, scales[RESIDUAL] = _with_bumps(predictor, _acting_at_samples(trial)), 1.0
@@ -124,7 +124,7 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
     regions = ((pressures[:, None] - clusters(pressures[rows], _REGIONS)) ** 2).sum(-1).argmin(1)
     folds = np.where(rows, regions, -1)
     # The physical parts come first: the residual could stand in for them, but not beyond the logs.
-    learning, scales = RESIDUAL in scales, choose_scales(trial, folds, ALWAYS, OPTIONAL, _MARGIN)
+    learning, scales = RESIDUAL in scales, choose_scales(trial, folds, _ALWAYS, OPTIONAL, _MARGIN)
     if learning:
         # It claims nothing about poses that were never visited, so its stretches are short.
         folds = np.where(rows, np.arange(len(rows)) * _SHORT_STRETCHES // len(rows) % 4, -1)
