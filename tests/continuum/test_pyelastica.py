@@ -63,6 +63,7 @@ def arm(make_arm):
     return make_arm("horizontal", young=YOUNG, density=DENSITY, viscosity=0, **sizes)
 
 
+@pytest.mark.slow
 def test_statics_in_three_dimensions(arm):
     force = (0.1, 0, -0.03)
     tip = continuum.model(arm, tip_force=force).tip([])

@@ -123,6 +123,7 @@ def test_the_hardware_commands(softarm):
     assert "has 9 channels, but the arm has 3" in mismatch.err
 
 
+@pytest.mark.slow
 def test_tracking_through_the_firmware_is_as_good_as_on_the_sim_rig(softarm):
     arguments = "track", continuum.example_file(), "circle", "--laps", "1", "--json", "--rig"
     sim, board = (json.loads(softarm(*arguments, r, "-o", r).out) for r in ("sim", "emulated"))

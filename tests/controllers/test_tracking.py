@@ -32,6 +32,7 @@ def test_feedback_beats_feedforward_on_a_plant_that_is_not_the_model(arm, tmp_pa
     assert seeing.rms == pytest.approx(np.hypot(seeing.true_rms, 0.2e-3 * np.sqrt(3)), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_lightly_damped_arm_stays_stable(make_arm, tmp_path):
     arm = make_arm()
     centre = np.asarray(continuum.model(arm).tip(np.full(9, 6e4)))

@@ -78,6 +78,7 @@ def test_thick_tube_of_yeoh_and_mooney_rivlin_terms():
     assert inflate_tube((c10, c20, c30, c01), [pressure])[0] == pytest.approx(1.6, rel=0.003)
 
 
+@pytest.mark.slow
 def test_land_beam():
     """Land et al. 2015, problem 1, in mm and kPa. Their x is our z, and their z our y."""
 

@@ -55,7 +55,7 @@ class Learned(NamedTuple):
     bias: Array  # (S, P, H)
     offset: Array  # (S, P, H): f of the bias
     outer: Array  # (S, H, 6): modulus x gain x w
-    slopes: Array  # (S, H, 6 I): `outer` times `inner`
+    slopes: list[Array]  # (H, 6 I) for each segment: `outer` times `inner`
 
     def response(self, grid: Grid, strain: Array, acting: Array) -> tuple[Array, Array, Array]:
         """Added stress (N, 6), and its derivatives in strain (N, 6, 6) and `acting` (N, 6, C)."""
@@ -64,7 +64,9 @@ class Learned(NamedTuple):
         level, slope = _squash(inputs @ self.inner + self.bias)
         stress = (self.linear[:, None] * inputs[:, :, None]).sum(-1)
         stress += (level - self.offset) @ self.outer
-        tangent = (slope @ self.slopes).reshape(*stress.shape, -1) + self.linear[:, None]
+        # As one batched product, this is large enough for XLA to wake a second thread.
+        added = jnp.stack([each @ table for each, table in zip(slope, self.slopes, strict=True)])
+        tangent = added.reshape(*stress.shape, -1) + self.linear[:, None]
         by_pressure = (tangent[..., 6:, None] * self.pushes[:, None, None]).sum(-2)
         parts = stress, tangent[..., :6], by_pressure
         first, second, third = (
@@ -87,5 +89,5 @@ def learned_of(weights: Weights, body: Body, grid: Grid) -> Learned:
         bias=bias,
         offset=_squash(bias)[0],
         outer=outer,
-        slopes=(outer[..., None] * inner[:, :, None]).reshape(*outer.shape[:2], -1),
+        slopes=list((outer[..., None] * inner[:, :, None]).reshape(*outer.shape[:2], -1)),
     )
