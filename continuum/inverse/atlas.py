@@ -22,7 +22,7 @@ POSITION = (goals.position(np.zeros(3)).form,)
 _POSES = 1536
 _UNITS = 192
 _ROUNDS = 2  # of teaching the inverse network the solutions that its own guesses lead to
-_CHECKED = 256  # solutions that are settled again from straight
+_CHECKED = 256  # poses that are settled again, each from another's shape
 
 _atlases: weakref.WeakKeyDictionary[Model, "Atlas"] = weakref.WeakKeyDictionary()
 

@@ -37,8 +37,9 @@ def build_surrogate(
     arm = arm.model_copy(update={"surrogate": table, "calibration": None, "simulated_plant": None})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SoftarmWarning)
-        tips = [(build_model(arm).tip(s.pressures) - s.tips) for s in solves if len(s.tips)]
-    check = _check(np.linalg.norm(np.vstack([np.zeros((0, 3)), *tips]), axis=1), arm)
+        model = build_model(arm)
+        misses = [model.tip(s.pressures) - s.tips for s in solves if len(s.tips)]
+    check = _check(np.linalg.norm(np.vstack([np.zeros((0, 3)), *misses]), axis=1), arm)
     return arm.model_copy(update={"surrogate": table.model_copy(update={"check": check})})
 
 
