@@ -3,12 +3,12 @@
 import concurrent.futures
 import contextlib
 import logging
-import os
 from collections.abc import Iterator
 
 import dask.config
 import distributed
 
+from continuum.cores import cores
 from continuum.errors import InputError
 
 _CONNECT_TIME = 10  # [s]
@@ -25,7 +25,7 @@ def executor(scheduler: str | None, workers: int | None) -> Iterator[concurrent.
         stack.enter_context(dask.config.set({"distributed.scheduler.worker-ttl": None}))
         target = scheduler or stack.enter_context(
             distributed.LocalCluster(
-                n_workers=workers or _cores(),
+                n_workers=workers or cores(),
                 threads_per_worker=1,  # PETSc is not safe in threads
                 host="127.0.0.1",
                 dashboard_address=None,
@@ -42,7 +42,3 @@ def executor(scheduler: str | None, workers: int | None) -> Iterator[concurrent.
                 "Give the address that `dask scheduler` prints, like tcp://HOST:8786."
             ) from None
         yield client.get_executor(pure=False)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

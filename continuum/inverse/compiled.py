@@ -5,7 +5,6 @@ Every array costs microseconds at the border with XLA, so tasks and results cros
 
 import functools
 import itertools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,17 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.cores import cores
 from continuum.inverse.descent import Found, Setting, Task, descend
 from continuum.inverse.residuals import Layout
 from continuum.models.base import Model
+from continuum.models.stepper import ON_ONE_THREAD
 
 _ROWS = 48  # tasks a call
-# Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
-# for them. That takes as long as a whole solve.
-_ON_ONE_THREAD = {
-    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,"
-    "while-loop-expensive-invariant-code-motion"
-}
 
 
 class Descent:
@@ -49,7 +44,7 @@ class Descent:
         if calls == 1:
             rows = self._call(table)[:count]
         else:
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
+            with ThreadPoolExecutor(cores()) as threads:
                 rows = np.concatenate(list(threads.map(self._call, np.split(table, calls))))[:count]
         at = channels + self._size
         fills, shapes, tips = rows[:, :channels], rows[:, channels:at], rows[:, at + 1 : at + 4]
@@ -83,7 +78,7 @@ def _compiled(layout: Layout, structure: Any, shape: tuple[int, ...]) -> Any:
         found = descend(layout, structure.unflatten(constants), task)
         return jnp.concatenate([jnp.ravel(part) for part in found])
 
-    @jax.jit(compiler_options=_ON_ONE_THREAD)
+    @jax.jit(compiler_options=ON_ONE_THREAD)
     def solve_rows(constants: list[Array], table: Array) -> Array:
         def wanted(carry: tuple[Array, Array]) -> Array:
             """Spare rows have no tolerance."""

@@ -27,6 +27,10 @@ class Frame(NamedTuple):
     origin: Array  # (3,) [m]
     marker: Array  # (3,) from the tip, in the tip's own frame [m]
 
+    def marker_on(self, position: Array, rotation: Array) -> Array:
+        """(3,) in the world frame, for the tip's pose in the base frame."""
+        return rotate(self.rotation, position + rotate(rotation, self.marker)) + self.origin
+
 
 class Motion(NamedTuple):
     """A model's own coordinates, and their first two rates."""
@@ -40,6 +44,11 @@ class State(NamedTuple):
     motion: Motion
     drive: DriveState
     status: Array  # a Status: once not SOLVED, it stays so
+
+
+def at_rest(shape: Array, status: Array, drive: DriveState) -> State:
+    still = jnp.zeros_like(shape)
+    return State(Motion(shape, still, still), drive, jnp.asarray(status, int))
 
 
 # Marks a field that is part of a model's structure, not one of its differentiable numbers.
@@ -104,17 +113,16 @@ class Model(abc.ABC):
 
     def rest(self, pressures: Array) -> State:
         """The state after holding `pressures` for ever."""
-        shape, status = self.settle(self.drive.settled(pressures))
-        still = jnp.zeros_like(shape)
-        return State(
-            Motion(shape, still, still), self.drive.rest(pressures), jnp.asarray(status, int)
-        )
+        return at_rest(*self.settle(self.drive.settled(pressures)), self.drive.rest(pressures))
 
     def marker(self, shape: Array) -> Array:
         """(3,): the tracked marker in the world frame, for a shape in the model's coordinates."""
         positions, rotations = self.place(shape, TIP)
-        in_base = positions[0] + rotate(rotations[0], self.frame.marker)
-        return rotate(self.frame.rotation, in_base) + self.frame.origin
+        return self.frame.marker_on(positions[0], rotations[0])
+
+    def in_time(self) -> Any:
+        """A pytree with `rest`, `step` and `marker`, and whatever they share worked out."""
+        return self
 
     def balance(self, stations: Stations) -> Any:
         """What inverse kinematics needs of the model: a Balance, or its like."""

@@ -14,11 +14,10 @@ from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
 from continuum.models.base import Model, State
 from continuum.models.build import model as build_model
-from continuum.models.checks import Status, is_traced, require_solved
+from continuum.models.checks import is_traced, require_solved
+from continuum.models.stepper import CHUNK, Stepper
 
-_CHUNK = 32  # steps a call: one compiled length serves every program and every rig
-_MAX_HALVINGS = 7  # of a step that does not converge
-_BETWEEN_REPORTS = 8 * _CHUNK
+_BETWEEN_REPORTS = 8 * CHUNK
 _MAX_STEPS = 20_000_000
 
 
@@ -43,12 +42,10 @@ def simulate(
     model = build_model(arm) if isinstance(arm, Arm) else arm
     times = np.asarray(times, dtype=float)
     program = model.checked(pressures)
-    rows, steps, clock = _schedule(model, times, program)
-    state, first = start(model, program[0])
-    if not (is_traced(first) or is_traced(program)):
+    if not any(is_traced(leaf) for leaf in jax.tree.leaves((model, program))):
         return Trajectory(times, watch(model, times, program, times, progress=progress))
-    state, tips = _scan(model, require_solved(state, state.status), program[rows], steps)
-    tips = require_solved(jnp.vstack([first, tips]), state.status)
+    rows, steps, clock = _schedule(model, times, program)
+    tips = require_solved(*_scan(model, program[0], program[rows], steps))
     shifted = times - times[0] - model.drive.delay
     return Trajectory(times, jax.vmap(jnp.interp, (None, None, 1), 1)(shifted, clock, tips))
 
@@ -66,12 +63,12 @@ def watch(
     `observe` makes readings (n, k) of the model's shapes (n, ...). The default is the marker.
     """
     rows, steps, clock = _schedule(model, times, program)
-    state, first = start(model, program[0])
-    state = require_solved(state, state.status)
-    seen = [observe(np.asarray(state.motion.shape)[None]) if observe else np.asarray(first)[None]]
+    stepper = Stepper(model)
+    state, first = stepper.rest(program[0])
+    seen = [observe(np.asarray(state.motion.shape)[None]) if observe else first[None]]
     for begin in range(0, len(rows), _BETWEEN_REPORTS):
         chunk = slice(begin, begin + _BETWEEN_REPORTS)
-        state, tips, shapes = _run(model, state, program[rows[chunk]], steps[chunk])
+        state, tips, shapes = stepper.run(state, program[rows[chunk]], steps[chunk])
         seen.append(observe(shapes) if observe else tips)
         if progress:
             progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
@@ -105,60 +102,17 @@ def _schedule(
 
 
 @jax.jit
-def start(model: Model, pressures: Array) -> tuple[State, Array]:
-    """The state at rest, and the marker there."""
-    state = model.rest(pressures)
-    return state, model.marker(state.motion.shape)
+def _scan(model: Model, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
+    """From rest at `first`: the marker before and after each step, and the final Status.
 
-
-def run_steps(
-    model: Model, state: State, commands: np.ndarray, steps: np.ndarray
-) -> tuple[State, np.ndarray]:
-    """The final state, and the marker after each step. Steps are split until they converge."""
-    return _run(model, state, commands, steps)[:2]
-
-
-def _run(
-    model: Model, state: State, commands: np.ndarray, steps: np.ndarray
-) -> tuple[State, np.ndarray, np.ndarray]:
-    tips, shapes = [], []
-    for begin in range(0, len(steps), _CHUNK):
-        count = min(_CHUNK, len(steps) - begin)
-        rows = np.minimum(np.arange(_CHUNK) + begin, len(steps) - 1)
-        for split in 2 ** np.arange(_MAX_HALVINGS + 1):
-            after, moved, bent = _split_steps(
-                model, state, commands[rows], steps[rows], count, int(split)
-            )
-            if np.asarray(after.status) == Status.SOLVED:
-                break
-        state = require_solved(after, after.status)
-        tips.append(np.asarray(moved)[:count])
-        shapes.append(np.asarray(bent)[:count])
-    return state, np.vstack(tips), np.concatenate(shapes)
-
-
-@jax.jit
-def _scan(model: Model, state: State, commands: Array, steps: Array) -> tuple[State, Array]:
-    """Whole steps only, since a loop of varying length has no reverse derivative."""
+    Whole steps only, since a loop of varying length has no reverse derivative.
+    """
+    moving = model.in_time()
 
     def one(state: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
-        state = model.step(state, *inputs)
-        return state, model.marker(state.motion.shape)
+        state = moving.step(state, *inputs)
+        return state, moving.marker(state.motion.shape)
 
-    return jax.lax.scan(one, state, (commands, steps))
-
-
-@jax.jit
-def _split_steps(
-    model: Model, state: State, commands: Array, steps: Array, count: int, split: int
-) -> tuple[State, Array, Array]:
-    """The first `count` steps, each taken in `split` parts: the state, the markers, the shapes."""
-
-    def one(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        row, (state, tips, shapes) = index // split, carry
-        state = model.step(state, commands[row], steps[row] / split)
-        shape = state.motion.shape
-        return state, tips.at[row].set(model.marker(shape)), shapes.at[row].set(shape)
-
-    tips, shapes = (jnp.zeros((len(steps), *size)) for size in [(3,), state.motion.shape.shape])
-    return jax.lax.fori_loop(0, count * split, one, (state, tips, shapes))
+    start = moving.rest(first)
+    end, tips = jax.lax.scan(one, start, (commands, steps))
+    return jnp.vstack([moving.marker(start.motion.shape), tips]), end.status

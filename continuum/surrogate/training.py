@@ -3,7 +3,6 @@
 The misfit is that of the poses and of their derivatives in each load, by Levenberg-Marquardt.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from continuum.arm.description import Arm
+from continuum.cores import cores
 from continuum.models.body import body_of
 from continuum.models.checks import Status
 from continuum.models.rod.grid import Grid, Resolution, grid
@@ -150,7 +150,7 @@ class Trainer:
                 _state_misfit(self.segment, unknowns, _rows(samples, index), guess)
             )
 
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
+        with ThreadPoolExecutor(cores()) as threads:
             found = list(threads.map(state, range(len(samples.force))))
         misfits, slopes, shapes, strains = map(np.array, zip(*found, strict=True))
         failed = ~np.isfinite(slopes).all((1, 2, 3)) | np.isnan(misfits).any((1, 2))

@@ -7,8 +7,7 @@ import numpy as np
 
 import continuum
 from continuum.arm.fitted import SimulatedPlant
-from continuum.models.checks import require_solved
-from continuum.models.simulation import run_steps, start
+from continuum.models.stepper import Stepper
 
 _SOFTENING = 0.8
 _STRENGTH_ERROR = 0.15
@@ -64,10 +63,9 @@ class MovingArm:
     """A model moving in time, watched by a late, noisy camera that drops frames."""
 
     def __init__(self, model: continuum.Model, seed: int) -> None:
-        self._model = model
-        self.state, tip = start(model, np.zeros(len(model.limits)))
-        require_solved(None, self.state.status)
-        self.time, self.tip = 0.0, np.asarray(tip)
+        self._model, self._stepper = model, Stepper(model)
+        self.state, self.tip = self._stepper.rest(np.zeros(len(model.limits)))
+        self.time = 0.0
         self._random = np.random.default_rng([seed, 1])
         self._next_frame = 0
         self._in_flight: collections.deque[tuple[float, np.ndarray]] = collections.deque()
@@ -75,7 +73,7 @@ class MovingArm:
     def advance(self, pressures: np.ndarray, dt: float) -> None:
         count = math.ceil(dt / self._model.outline.time_step - 1e-6)
         commands, steps = np.tile(pressures, (count, 1)), np.full(count, dt / count)
-        self.state, tips = run_steps(self._model, self.state, commands, steps)
+        self.state, tips, _ = self._stepper.run(self.state, commands, steps)
         times, tips = self.time + np.linspace(0, dt, count + 1), np.vstack([self.tip, tips])
         self.time, self.tip = round(self.time + dt, 9), tips[-1]
         while (captured := self._next_frame / _FRAME_RATE) <= self.time:

@@ -7,7 +7,6 @@ simulations and added back, as `defect`.
 
 import dataclasses
 import functools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -28,6 +27,7 @@ from continuum.calibration.prediction.parameters import (
 )
 from continuum.calibration.prediction.sensors import Sensors, chunks, observe
 from continuum.calibration.prediction.swing import Swing, swing_about, trailing
+from continuum.cores import cores
 from continuum.models.base import Model
 from continuum.models.checks import Status
 from continuum.models.drive import Drive
@@ -88,7 +88,7 @@ def at_rest(
 
     first, *others = chunks(len(pressures), _CHUNK)
     parts = [run(first)]  # alone, or each thread would compile it
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:
         parts += pool.map(run, others)
     found = AtRest._make(np.concatenate(p)[: len(pressures)] for p in zip(*parts, strict=True))
     finite = np.isfinite(found.by_geometry.sum((1, 2)) + found.by_pressure.sum((1, 2)))

@@ -8,11 +8,10 @@ import numpy as np
 from jax import Array
 
 from continuum.models.base import STATIC, Linearised, Model, State
-from continuum.models.checks import Status
 from continuum.models.outline import Stations
 from continuum.models.rod.balance import RodBalance
-from continuum.models.rod.dynamics import FIRST_STAGE, advance
 from continuum.models.rod.grid import Resolution, grid
+from continuum.models.rod.in_time import RodInTime
 from continuum.models.rod.learned import Weights
 from continuum.models.rod.mechanics import Mechanics, mechanics_of
 from continuum.models.rod.statics import equilibrium, factorise
@@ -48,11 +47,10 @@ class Rod(Model):
         return rod.positions(pose)[nodes], pose.rotation[nodes]
 
     def step(self, state: State, pressures: Array, dt: Array) -> State:
-        _, early = self.drive.step(state.drive, pressures, FIRST_STAGE * dt)
-        drive, late = self.drive.step(state.drive, pressures, dt)
-        motion, converged = advance(self.mechanics(), state.motion, jnp.stack([early, late]), dt)
-        failed = (state.status == Status.SOLVED) & ~converged
-        return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status))
+        return self.in_time().step(state, pressures, dt)
+
+    def in_time(self) -> RodInTime:
+        return RodInTime(self.mechanics(), self.drive, self.frame)
 
     def balance(self, stations: Stations) -> RodBalance:
         return RodBalance(self.mechanics(stations))

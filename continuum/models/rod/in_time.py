@@ -1,0 +1,37 @@
+"""The rod in time, with its mechanics laid out once."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from continuum.models.base import Frame, State, at_rest
+from continuum.models.checks import Status
+from continuum.models.drive import Drive
+from continuum.models.rod.dynamics import FIRST_STAGE, advance
+from continuum.models.rod.mechanics import Mechanics
+from continuum.models.rod.statics import equilibrium
+
+
+class RodInTime(NamedTuple):
+    """Its methods are those of a Model."""
+
+    rod: Mechanics
+    drive: Drive
+    frame: Frame
+
+    def rest(self, pressures: Array) -> State:
+        straight = jnp.zeros(self.rod.grid.basis.shape[-1])
+        settled = equilibrium(self.rod, self.drive.settled(pressures), straight)
+        return at_rest(*settled, self.drive.rest(pressures))
+
+    def step(self, state: State, pressures: Array, dt: Array) -> State:
+        _, early = self.drive.step(state.drive, pressures, FIRST_STAGE * dt)
+        drive, late = self.drive.step(state.drive, pressures, dt)
+        motion, converged = advance(self.rod, state.motion, jnp.stack([early, late]), dt)
+        failed = (state.status == Status.SOLVED) & ~converged
+        return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status))
+
+    def marker(self, shape: Array) -> Array:
+        pose = self.rod.pose(shape)
+        return self.frame.marker_on(self.rod.positions(pose)[-1], pose.rotation[-1])
