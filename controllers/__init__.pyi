@@ -1,17 +1,24 @@
+from .estimation.estimator import Estimate
 from .hardware.serial_rig import SerialRig
+from .laws.base import Controller, Reference
 from .motion.paths import Path, read_path
 from .motion.placement import named_path
-from .rigs.base import Reading, Rig
+from .rigs.base import Reading, Rig, Sighting
 from .rigs.simulated import SimulatedRig
 from .running.programs import record_calibration
-from .running.tracking import Run, track
+from .running.run import Run
+from .running.tracking import track
 
 __all__ = [
+    "Controller",
+    "Estimate",
     "Path",
     "Reading",
+    "Reference",
     "Rig",
     "Run",
     "SerialRig",
+    "Sighting",
     "SimulatedRig",
     "named_path",
     "read_path",

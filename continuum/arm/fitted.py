@@ -52,6 +52,9 @@ class ChannelFit(Table):
     # `fitted_up_to` between them.
     coupling: Annotated[float, Field(ge=-5, le=5)] = 0.0
     slowness: Factor = 1.0  # on `lag`
+    # Its pressure sensor reads `sensor_gain` times a settled command, plus `sensor_offset`.
+    sensor_gain: Factor = 1.0
+    sensor_offset: Pressure = 0.0
     identified: bool = True  # false where no log moved this channel, so its hose is a guess
 
 

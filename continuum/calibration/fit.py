@@ -86,7 +86,7 @@ def calibrate(
     report(0.7)
 
     def fitted(trial: Trial) -> Arm:
-        fit = calibration_of(trial, hoses, driven, _latency(excerpts))
+        fit = calibration_of(trial, hoses, driven, _latency(excerpts), regulator)
         return rough.model_copy(update={"calibration": fit})
 
     model, picked = None, np.searchsorted(rows.place, samples.place)

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from continuum.arm.fitted import Bump, Calibration, ChannelFit, MarkerFit, SegmentFit
 from continuum.calibration.fitting.solver import Trial
 from continuum.calibration.prediction.sensors import marker_stations
+from continuum.calibration.regulator import Regulator
 
 
 def _tidy(values: Any, digits: int = 6) -> Any:
@@ -32,7 +33,7 @@ def quaternion_of(rotation: np.ndarray) -> Any:
 
 
 def calibration_of(
-    trial: Trial, hoses: np.ndarray, driven: np.ndarray, latency: float
+    trial: Trial, hoses: np.ndarray, driven: np.ndarray, latency: float, regulator: Regulator | None
 ) -> Calibration:
     predictor = trial.predictor
     geometry, response = predictor.space.unpack(trial.values)
@@ -45,6 +46,9 @@ def calibration_of(
     tracked = np.isfinite(predictor.samples.readings).any(0)
     used = {name for name, columns in predictor.layout.tracks.items() if tracked[columns.start]}
     along = marker_stations(predictor.model.outline)[1][sensors.station]
+    gains, offsets = np.ones(len(hoses)), np.zeros(len(hoses))
+    if regulator:
+        gains, offsets = regulator.gains, regulator.offsets
 
     def rows(**columns: Any) -> list[dict[str, Any]]:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -64,6 +68,8 @@ def calibration_of(
         slopes=_factors(np.log(drive.slopes)),
         coupling=_tidy(response.coupling.clip(-5, 5)),
         slowness=_factors(np.log(drive.lag / lag)),
+        sensor_gain=_tidy(gains.clip(1e-4, 1e4), 4),
+        sensor_offset=_tidy(offsets, 0),
         identified=driven.tolist(),
     )
     markers = rows(

@@ -11,7 +11,7 @@ from continuum.arm.description import Arm
 from continuum.calibration.data.tracks import Layout, by_angle, is_tracked, readings_of, spikes
 from continuum.calibration.prediction.sensors import Sensors, marker_stations, observe_all
 from continuum.errors import InputError
-from continuum.files.log import Log
+from continuum.files.log import UNMEASURED, Log
 from continuum.models.base import Model
 from continuum.models.body import body_of
 from continuum.models.build import model as build_model
@@ -114,6 +114,7 @@ def prepared(arm: Arm, logs: Log | Sequence[Log], limits: np.ndarray) -> tuple[l
         log.check_channels(limits)
     if not angles:
         names = (name for log in logs for name, at in log.markers.items() if is_tracked(at))
+        names = (name for name in names if name not in UNMEASURED)
         oriented = any(is_tracked(log.quaternions) for log in logs)
         return logs, Layout(arm.length / 2, tuple(dict.fromkeys(names)), oriented)
 

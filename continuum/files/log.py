@@ -25,6 +25,8 @@ _KINDS = {
 }
 # In SI. Beyond these, a number is a wrong unit or a tracker's code for a lost marker.
 LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "": 1e3}
+# A run logs these as it does markers, but no sensor saw them, so nothing is fitted to them.
+UNMEASURED = ("target", "true")
 _NEEDS = {
     "times": "a 'time [s]' column",
     "pressures": "pressure columns, 'p1 [kPa]' and on",

@@ -17,7 +17,7 @@ from continuum.cores import cores
 from continuum.inverse.descent import Found, Setting, Task, descend
 from continuum.inverse.residuals import Layout
 from continuum.models.base import Model
-from continuum.models.stepper import ON_ONE_THREAD
+from continuum.models.packed import ON_ONE_THREAD
 
 _ROWS = 48  # tasks a call
 

@@ -1,6 +1,5 @@
 """Stepping one model many times, with its constants worked out once."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +9,8 @@ from jax import Array
 
 from continuum.models.base import Model, State
 from continuum.models.checks import Status, require_solved
+from continuum.models.packed import Packed
 
-# Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
-# for them. That takes as long as a whole step, or a whole solve.
-ON_ONE_THREAD = {
-    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,"
-    "while-loop-expensive-invariant-code-motion"
-}
 CHUNK = 32  # steps a call: one compiled length serves every program and every rig
 _MAX_HALVINGS = 7  # of a step that does not converge
 
@@ -31,13 +25,13 @@ class Stepper:
     """Not for use under jit. Steps are split until they converge."""
 
     def __init__(self, model: Model) -> None:
-        self._constants, structure = jax.tree.flatten(_in_time(model))
-        self._rest, self._steps = _compiled(structure)
+        moving = _in_time(model)
+        self._rest, self._steps = Packed(_rest, moving), Packed(_steps, moving)
 
     def rest(self, pressures: np.ndarray) -> tuple[State, np.ndarray]:
         """The state after holding (channels,) pressures for ever, and the marker there."""
-        state, tip = self._rest(self._constants, pressures)
-        return require_solved(state, state.status), np.asarray(tip)
+        state, tip = self._rest(pressures)
+        return require_solved(state, state.status), tip
 
     def run(self, state: State, commands: np.ndarray, steps: np.ndarray) -> Moved:
         """Hold each of (n, channels) commands [Pa] for its one of (n,) steps [s]."""
@@ -46,11 +40,11 @@ class Stepper:
             count, table = min(CHUNK, len(steps) - begin), np.zeros((CHUNK, inputs.shape[1]))
             table[:count] = inputs[begin : begin + count]
             for halvings in range(_MAX_HALVINGS + 1):
-                after, rows = self._steps(self._constants, state, table, 2**halvings)
-                if np.asarray(after.status) == Status.SOLVED:
+                after, rows = self._steps(state, table, 2**halvings)
+                if after.status == Status.SOLVED:
                     break
             state = require_solved(after, after.status)
-            results.append(np.asarray(rows)[:count])
+            results.append(rows[:count])
         rows = np.vstack(results)
         return Moved(state, rows[:, :3], rows[:, 3:].reshape(-1, *state.motion.shape.shape))
 
@@ -58,26 +52,19 @@ class Stepper:
 _in_time = jax.jit(lambda model: model.in_time())
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(structure: Any) -> tuple[Any, Any]:
-    @jax.jit
-    def rest(constants: list[Array], pressures: Array) -> tuple[State, Array]:
-        model = structure.unflatten(constants)
-        state = model.rest(pressures)
-        return state, model.marker(state.motion.shape)
+def _rest(model: Any, pressures: Array) -> tuple[State, Array]:
+    state = model.rest(pressures)
+    return state, model.marker(state.motion.shape)
 
-    @jax.jit(compiler_options=ON_ONE_THREAD)
-    def steps(constants: list[Array], state: State, table: Array, split: int) -> Any:
-        """The rows that have a length, each taken in `split` parts."""
-        model = structure.unflatten(constants)
 
-        def one(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            row, (state, rows) = index // split, carry
-            state = model.step(state, table[row, 1:], table[row, 0] / split)
-            shape = state.motion.shape
-            return state, rows.at[row].set(jnp.append(model.marker(shape), shape))
+def _steps(model: Any, state: State, table: Array, split: Array) -> tuple[State, Array]:
+    """The rows of step and commands that have a step, each taken in `split` parts."""
 
-        rows = jnp.zeros((CHUNK, 3 + state.motion.shape.size))
-        return jax.lax.fori_loop(0, (table[:, 0] > 0).sum() * split, one, (state, rows))
+    def one(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        row, (state, rows) = index // split, carry
+        state = model.step(state, table[row, 1:], table[row, 0] / split)
+        shape = state.motion.shape
+        return state, rows.at[row].set(jnp.append(model.marker(shape), shape))
 
-    return rest, steps
+    rows = jnp.zeros((CHUNK, 3 + state.motion.shape.size))
+    return jax.lax.fori_loop(0, (table[:, 0] > 0).sum() * split, one, (state, rows))

@@ -174,7 +174,7 @@ class RigFile(_Shared):
             sensor=Line(sensor.volts[0], sensor.volts[1], sensor.range),
             limit=limit,
             trip=setting("trip_pressure", default_trip(limit) + highest - limit) - highest + limit,
-            slew=setting("max_slew", max(4 * limit, 5e3)),
+            slew=setting("max_slew", default_slew(limit)),
             tolerance=setting("tolerance", max(0.1 * limit, 0.02 * sensor.range)),
             dead_band=setting("dead_band", max(0.01 * limit, 0.002 * sensor.range)),
         )
@@ -190,6 +190,11 @@ class RigFile(_Shared):
     def _check(self) -> Self:
         check_pins(self.wiring())
         return self
+
+
+def default_slew(limit: float) -> float:
+    """From empty to the limit [Pa] in a quarter of a second [Pa/s]."""
+    return max(4 * limit, 5e3)
 
 
 def default_trip(limit: float) -> float:

@@ -1,18 +1,17 @@
 """Feedforward: the commands that would follow the plan if the model were exact."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import continuum
 from continuum.models.body import body_of
 from continuum.models.rod.sizing import slowest_swing
-from controllers.laws.base import Estimate, Reference
+from controllers.laws.base import Reference
+from controllers.laws.traits import pressure_lag
 from controllers.motion.paths import interpolate
 from controllers.motion.planning import Plan
-
-_UNFITTED_LAG = 0.05  # of a typical regulator [s]
 
 
 class Feedforward(NamedTuple):
@@ -24,20 +23,29 @@ class Feedforward(NamedTuple):
     def start(self) -> None:
         return None
 
-    def step(
-        self, state: None, reference: Reference, estimate: Estimate | None
-    ) -> tuple[None, np.ndarray]:
-        return None, interpolate(reference.time, self.times, self.commands)
+    def at(self, reference: Reference, ahead: Any) -> np.ndarray:
+        return interpolate(reference.time + ahead, self.times, self.commands)
+
+    def step(self, state: None, reference: Reference, estimate: Any) -> tuple[None, np.ndarray]:
+        return None, self.at(reference, 0.0)
 
 
-def pressure_lag(arm: continuum.Arm) -> float:
-    """From command to chamber [s]. A log of measured pressures alone does not show the valves."""
-    fit = arm.fit
-    regulator = fit.regulator_delay + fit.regulator_lag
-    return max(
-        regulator + fit.lag * (1 + fit.venting) / 2 + fit.delay,
-        0 if fit.regulator_lag else _UNFITTED_LAG,
-    )
+class Ahead(NamedTuple):
+    """For live targets: the plan's own pressures, early by the valves' lag [s]."""
+
+    lag: float
+
+    def start(self) -> None:
+        return None
+
+    def at(self, reference: Reference, ahead: Any) -> np.ndarray:
+        return reference.pressures(ahead + self.lag)
+
+    def step(self, state: None, reference: Reference, estimate: Any) -> tuple[None, np.ndarray]:
+        return None, self.at(reference, 0.0)
+
+
+Playback = Feedforward | Ahead
 
 
 def feedforward_for(arm: continuum.Arm, plan: Plan, limits: np.ndarray, dt: float) -> Feedforward:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.signal
 
-from controllers.laws.base import Estimate, Reference
-from controllers.laws.feedforward import Feedforward
+from controllers.estimation.estimator import Estimate
+from controllers.laws.base import Reference
+from controllers.laws.feedforward import Playback
 
 _STALE = 0.3  # a position older than this no longer steers [s]
 _WEAKEST = 0.02  # directions weaker than this share of the strongest are left mostly alone
@@ -30,7 +31,7 @@ class FeedbackState(NamedTuple):
 class Feedback:
     """Adds to the feedforward the integral of the filtered tip error."""
 
-    feedforward: Feedforward
+    feedforward: Playback
     gain: float  # [1/s]
     filter: np.ndarray  # second-order sections at the loop's rate
     limits: np.ndarray  # (channels,) [Pa]
@@ -40,14 +41,14 @@ class Feedback:
         return FeedbackState(np.zeros_like(self.limits), np.zeros((len(self.filter), 2, 3)))
 
     def step(
-        self, state: FeedbackState, reference: Reference, estimate: Estimate | None
+        self, state: FeedbackState, reference: Reference, estimate: Estimate
     ) -> tuple[FeedbackState, np.ndarray]:
         plan, now = reference
         error = np.zeros(3)
-        if estimate and now - estimate.time < _STALE:
-            error = plan.target_at(estimate.time) - estimate.tip
+        if now - estimate.seen_time < _STALE:
+            error = plan.target_at(estimate.seen_time) - estimate.seen
         filtered, memory = scipy.signal.sosfilt(self.filter, error[None], axis=0, zi=state.memory)
-        _, planned = self.feedforward.step(None, reference, estimate)
+        planned = self.feedforward.at(reference, 0.0)
 
         move, jacobian = self.gain * self.dt * filtered[0], plan.jacobian_at(now)
         wanted = planned + state.correction + damped_inverse(jacobian, self.limits) @ move

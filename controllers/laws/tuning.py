@@ -10,8 +10,9 @@ import scipy.linalg
 import scipy.signal
 
 import continuum
-from controllers.laws.feedforward import Feedforward, pressure_lag
+from controllers.laws.feedforward import Playback
 from controllers.laws.simple import Feedback, damped_inverse
+from controllers.laws.traits import pressure_lag
 from controllers.motion.planning import Plan
 
 _STIFFNESSES = (0.7, 0.85, 1.0, 1.25)  # of the real arm, over the model's
@@ -33,10 +34,14 @@ class _Modes(NamedTuple):
 
 
 def tune(
-    arm: continuum.Arm, plan: Plan, feedforward: Feedforward, limits: np.ndarray, dt: float
+    arm: continuum.Arm,
+    rod: continuum.Model,
+    plan: Plan,
+    feedforward: Playback,
+    limits: np.ndarray,
+    dt: float,
 ) -> Feedback:
     """The simple controller for this plan and loop period [s]."""
-    rod = continuum.model(arm)
     # Slow logs say little about damping, so a fit may lower it but is not trusted to raise it.
     retardation = jax.device_put(np.asarray(rod.body.retardation) / max(arm.fit.damping, 1.0))
     rod = dataclasses.replace(rod, body=rod.body._replace(retardation=retardation))

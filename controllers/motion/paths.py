@@ -3,20 +3,24 @@
 import dataclasses
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.spatial.transform import Rotation
 
 from continuum.errors import InputError
 from continuum.files.disk import PathLike
-from continuum.files.log import read_log
+from continuum.files.log import Log, read_log, write_log
 
 MAX_DURATION = 3600.0  # [s]
+_BRIEF = 0.11  # a leap that takes less is a step [s]
+_SAME = 2e-3  # of a path's size: laps that differ by less are repeats
 
 
 def interpolate(at: np.ndarray | float, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Rows (n, k) at other times, linearly. The first and last rows hold beyond the ends."""
-    after = np.clip(np.searchsorted(times, at, "right"), 1, len(times) - 1)
-    gap = np.maximum(times[after] - times[after - 1], 1e-12)
-    share = np.clip((at - times[after - 1]) / gap, 0, 1)[..., None]
-    return (1 - share) * rows[after - 1] + share * rows[after]
+    after = times[1:-1].searchsorted(at, "right") + 1
+    start, first = times[after - 1], rows[after - 1]
+    share = (at - start) / np.maximum(times[after] - start, 1e-12)
+    return first + np.minimum(np.maximum(share, 0), 1)[..., None] * (rows[after] - first)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Path:
     times: np.ndarray  # (n,) [s]
     points: np.ndarray  # (n, 3) in the world frame [m]
     name: str = "path"
+    directions: np.ndarray | None = None  # (n, 3), or (3,) for all: where the tip should point
 
     def __post_init__(self) -> None:
         for field in ("times", "points"):
@@ -39,6 +44,15 @@ class Path:
                 f"{self.name}: lasts {self.duration:g} s, and must last between 0 and "
                 f"{MAX_DURATION:g} s. Check the unit of time."
             )
+        if self.directions is not None:
+            given = np.asarray(self.directions, dtype=float)
+            shaped = given.shape in ((3,), self.points.shape)
+            sizes = np.linalg.norm(given, axis=-1, keepdims=True) if shaped else np.zeros(1)
+            if not (np.isfinite(sizes) & (sizes > 0)).all():
+                raise InputError(f"{self.name}: each direction needs x, y and z, not all zero.")
+            object.__setattr__(
+                self, "directions", np.broadcast_to(given / sizes, self.points.shape)
+            )
 
     @property
     def duration(self) -> float:
@@ -48,11 +62,65 @@ class Path:
         """(..., 3) [m]."""
         return interpolate(times, self.times, self.points)
 
+    def slowed(self, factor: float) -> "Path":
+        return dataclasses.replace(self, times=self.times * factor)
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it leaps anywhere: a good way, and far faster than just before and after."""
+        strides = np.linalg.norm(np.diff(self.points, axis=0), axis=1)
+        gaps = np.diff(self.times)
+        speeds = np.pad(strides / np.maximum(gaps, 1e-9), 1)
+        sudden = (speeds[1:-1] > 10 * np.maximum(speeds[:-2], speeds[2:])) & (gaps < _BRIEF)
+        return bool((sudden & (strides > 0.05 * np.ptp(self.points, axis=0).max())).any())
+
+    def period(self) -> float | None:
+        """The shortest time after which it repeats [s]. A closed path's may be its duration."""
+        count = int(np.clip(100 * self.duration, 2000, 100_000))
+        times, spacing = np.linspace(self.times[0], self.times[-1], count, retstep=True)
+        points, close = self.at(times), _SAME * np.linalg.norm(np.ptp(self.points, axis=0))
+        away = np.linalg.norm(points - points[0], axis=1)
+        stride = np.linalg.norm(np.diff(points, axis=0), axis=1).max()
+        returns = (away[1:-1] < away[:-2]) & (away[1:-1] <= away[2:]) & (away[1:-1] <= stride)
+
+        def mismatch(period: float) -> float:
+            early = np.linspace(times[0], times[-1] - period, 500)
+            return float(np.sqrt(((self.at(early + period) - self.at(early)) ** 2).sum(1).mean()))
+
+        guesses = times[1:-1][returns] - times[0]
+        for guess in guesses[guesses < 0.9 * self.duration][:200]:
+            bounds = guess - spacing, guess + spacing
+            found = minimize_scalar(mismatch, bounds=bounds, options={"xatol": 1e-7})
+            if found.fun < close:
+                return float(found.x)
+        return self.duration if away[-1] < close else None
+
 
 def read_path(path: PathLike) -> Path:
-    """Read a CSV file of time, x, y and z. The path runs straight across rows with no position."""
+    """Read a CSV file of time, x, y and z. The path runs straight across rows with no position.
+
+    With qw, qx, qy and qz, the tip points along each orientation's z axis.
+    """
     log = read_log(path, ("times", "tip"))
     given = np.isfinite(log.tip)
     if (partial := given.any(1) & ~given.all(1)).any():
         raise InputError(f"{log.place(int(partial.argmax()))}: give all of x, y and z, or none.")
-    return Path(log.times[given.all(1)], log.tip[given.all(1)], str(path))
+    rows, directions = given.all(1), None
+    if log.quaternions is not None and np.isfinite(log.quaternions).any():
+        if (unfit := rows & ~(np.abs(np.linalg.norm(log.quaternions, axis=1) - 1) < 0.05)).any():
+            raise InputError(
+                f"{log.place(int(unfit.argmax()))}: qw, qx, qy and qz must be a unit quaternion. "
+                "Give one on every row, or remove the columns."
+            )
+        directions = Rotation.from_quat(np.roll(log.quaternions[rows], -1, axis=1)).apply([0, 0, 1])
+    return Path(log.times[rows], log.tip[rows], str(path), directions)
+
+
+def write_path(path: Path, file: PathLike) -> None:
+    turns = None
+    if path.directions is not None:
+        # The shortest turn from z to each. Straight back along z, a half turn about x.
+        x, y, z = path.directions.T
+        turns = np.column_stack([1 + z, -y + (z == -1), x, 0 * z])
+        turns /= np.linalg.norm(turns, axis=1, keepdims=True)
+    write_log(Log(path.times, tip=path.points, quaternions=turns), file)

@@ -63,7 +63,7 @@ def named_path(
 
     highest = arm.rig_limits if limits is None else np.minimum(arm.rig_limits, limits)
     checked = points[np.linspace(0, len(points) - 1, 48).astype(int)]
-    for middle, axes, pressures in _placements(built, highest):
+    for middle, axes, pressures in _placements(built, highest, size):
         solutions = (
             continuum.solve_ik(built, target, guess=pressures, limits=highest)
             for target in middle + checked @ axes.T
@@ -77,13 +77,21 @@ def named_path(
 
 
 def _placements(
-    model: continuum.Model, limits: np.ndarray
+    model: continuum.Model, limits: np.ndarray, size: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Centres, axes as columns, and the pressures at the centre."""
     pressures = np.outer(_LEVELS, limits)
     centres, jacobians = tips_and_jacobians(model, pressures)
     for centre, pressure in zip(centres, pressures, strict=True):
         yield centre, np.asarray(model.frame.rotation), pressure
+    # A wide shape is reached by bending, which draws the tip back toward the base.
+    axes = np.asarray(model.frame.rotation)
+    for share in (0.85, 0.6, 1.1):
+        yield (
+            centres[0] - share * size**2 / sum(model.outline.pieces) * axes[:, 2],
+            axes,
+            pressures[0],
+        )
     # Failing that, the plane in which the tip moves most freely.
     for centre, jacobian, pressure in zip(centres, jacobians, pressures, strict=True):
         yield centre, np.linalg.svd(jacobian * limits)[0], pressure

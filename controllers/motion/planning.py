@@ -6,19 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
-from continuum.errors import ReachError
+from continuum import goals
+from continuum.errors import ReachError, warn
 from continuum.inverse.path import follow
 from continuum.inverse.problem import Problem
 from continuum.inverse.workspace import tips_and_jacobians
 from controllers.motion.paths import Path, interpolate
 
 LEAD_IN, LEAD_OUT = 7.0, 2.0  # [s]
-_RISE = 3.0  # the part of the lead-in that inflates the arm; feedback settles in the rest [s]
+RISE = 3.0  # the part of the lead-in that inflates the arm; feedback settles in the rest [s]
 _RUN_UP = 1.0  # time scale on which the lead-in gathers the path's speed [s]
 _RUN_UP_ROOM = 0.25  # on a fast path, shortened to back off by no more than this share of a limit
 _KNOT = 0.025  # [s]
 _MOST_KNOTS = 20_000
 _REACH = 1e-3  # a miss up to this share of the arm's length is left to feedback
+_HOMING = 0.03  # spare freedom drifts this share of the way back to the first guess, at each knot
+_POINTING = 0.05  # the weight of a direction against a position
+_ASKEW = 0.02  # a miss of direction that is worth a warning [rad]
 
 
 class Plan(NamedTuple):
@@ -28,12 +32,17 @@ class Plan(NamedTuple):
     pressures: np.ndarray  # (n, channels) that hold each target at rest [Pa]
     targets: np.ndarray  # (n, 3) [m]; NaN in a plain pressure program
     jacobians: np.ndarray  # (n, 3, channels) [m/Pa]
+    directions: np.ndarray | None = None  # (n, 3) of the tip, where the path asks for them
 
     def pressures_at(self, time: np.ndarray | float) -> np.ndarray:
         return interpolate(time, self.times, self.pressures)
 
-    def target_at(self, time: float) -> np.ndarray:
+    def target_at(self, time: np.ndarray | float) -> np.ndarray:
         return interpolate(time, self.times, self.targets)
+
+    def direction_at(self, time: np.ndarray) -> np.ndarray:
+        assert self.directions is not None
+        return interpolate(time, self.times, self.directions)
 
     def jacobian_at(self, time: float) -> np.ndarray:
         return self.jacobians[min(int(np.searchsorted(self.times, time)), len(self.times) - 1)]
@@ -41,7 +50,7 @@ class Plan(NamedTuple):
 
 def smoothstep(share: np.ndarray) -> np.ndarray:
     """From 0 to 1 as `share` goes from 0 to 1, with no speed or acceleration at either end."""
-    share = np.clip(share, 0, 1)
+    share = np.minimum(np.maximum(share, 0), 1)
     return share**3 * (10 - 15 * share + 6 * share**2)
 
 
@@ -50,20 +59,26 @@ def plan_path(
     path: Path,
     limits: np.ndarray,
     progress: Callable[[float], None] | None = None,
+    *,
+    saturate: bool = False,
 ) -> Plan:
-    """Raises ReachError at the first point that the model cannot reach within `limits` [Pa]."""
+    """Raises ReachError at the first point that the model cannot reach within `limits` [Pa].
+
+    With `saturate`, the plan takes the nearest poses there instead.
+    """
     count = int(np.clip(np.ceil(path.duration / _KNOT), 4, _MOST_KNOTS))
     times, knot = np.linspace(0, path.duration, count + 1, retstep=True)
     targets = path.at(times + path.times[0])
     slack = _REACH * sum(model.outline.pieces)
 
     def check(target: np.ndarray, time: float, error: float) -> None:
-        if error > slack:
+        if error > slack and not saturate:
             where = ", ".join(f"{value * 1e3:.1f}" for value in target)
             raise ReachError(
                 f"{path.name}: out of reach. At {time:.2f} s the target ({where}) mm is "
                 f"{error * 1e3:.2f} mm beyond the workspace. "
-                "Move the path or make it smaller; its coordinates are the world frame's."
+                "Move the path or make it smaller; its coordinates are the world frame's. "
+                "With --saturate, the arm goes as near as it can."
             )
 
     def solved(row: int, error: float) -> None:
@@ -79,12 +94,23 @@ def plan_path(
         check(path.points[row], path.times[row], found.error)
 
     problem = Problem(model, targets, guess=0.4 * limits, limits=limits, tolerance=slack / 100)
-    pressures = follow(problem, solved).pressures
-    on_path = _holding(model, times, pressures)._replace(targets=targets)
+    pressures = _nearest(problem, solved) if saturate else follow(problem, solved).pressures
+    pointing = path.directions is not None and _has_freedom(path, limits)
+    if pointing:
+        wanted = interpolate(times + path.times[0], path.times, np.asarray(path.directions))
+        pressures = _pointed(model, problem, pressures, wanted, limits)
+    on_path = _holding(model, times, pressures)
+    misses = np.linalg.norm(on_path.targets - targets, axis=1, keepdims=True)
+    on_path = on_path._replace(targets=np.where(misses > slack, on_path.targets, targets))
+    if misses.max() > slack:
+        warn(
+            f"{path.name}: up to {misses.max() * 1e3:.1f} mm out of reach, for "
+            f"{(misses > slack).mean():.0%} of its time. The arm goes as near as it can."
+        )
 
     before = np.linspace(-LEAD_IN, 0, round(LEAD_IN / _KNOT), endpoint=False)
     after = np.linspace(0, LEAD_OUT, round(LEAD_OUT / _KNOT) + 1)[1:]
-    rising = smoothstep((before + LEAD_IN) / _RISE)[:, None] * _coast(
+    rising = smoothstep((before + LEAD_IN) / RISE)[:, None] * _coast(
         pressures[:3], knot, before, limits
     )
     falling = smoothstep(1 - after / LEAD_OUT)[:, None] * _coast(
@@ -95,7 +121,50 @@ def plan_path(
         on_path,
         _holding(model, after + path.duration, np.clip(falling, 0, limits)),
     ]
-    return Plan._make(np.concatenate(field) for field in zip(*parts, strict=True))
+    plan = Plan(*(np.concatenate([part[field] for part in parts]) for field in range(4)))
+    if not pointing:
+        return plan
+    ends = model.backbone(plan.pressures, [sum(model.outline.pieces)])
+    plan = plan._replace(directions=ends.rotations[:, 0, :, 2])
+    off = np.linalg.norm(
+        ends.rotations[len(before) :][: len(times), 0, :, 2] - wanted, axis=1
+    ).max()
+    if off > _ASKEW:
+        warn(
+            f"{path.name}: the tip cannot point as asked everywhere, and is up to "
+            f"{np.degrees(2 * np.arcsin(min(off / 2, 1))):.0f} deg off. Its position comes first."
+        )
+    return plan
+
+
+def _has_freedom(path: Path, limits: np.ndarray) -> bool:
+    if len(limits) < 5:
+        warn(f"{path.name}: with {len(limits)} channels the arm follows its positions alone.")
+    return len(limits) >= 5
+
+
+def _nearest(problem: Problem, solved: Callable[[int, float], None]) -> np.ndarray:
+    """(n, channels) [Pa], each from the last, with no search for a better branch."""
+    fills, home = [problem.starts(0)[0]], problem.starts(0)[0]
+    for row in range(len(problem)):
+        found = problem.descend(row, (fills[-1] + _HOMING * (home - fills[-1]))[None])
+        fills.append(found.fill[0])
+        solved(row, float(found.error[0]))
+    return np.array(fills[1:]) * problem.atlas.limits
+
+
+def _pointed(
+    model: continuum.Model,
+    positions: Problem,
+    pressures: np.ndarray,
+    directions: np.ndarray,
+    limits: np.ndarray,
+) -> np.ndarray:
+    """The same positions, with the tip turned as far toward (n, 3) directions as they allow."""
+    aims = [[goals.direction(each, _POINTING)] for each in directions]
+    both = Problem(model, positions.targets, aims, guess=pressures[0], limits=limits)
+    fills = _nearest(both, lambda *_: None) / model.limits
+    return positions.descend(slice(None), fills).fill * model.limits
 
 
 def _coast(end: np.ndarray, spacing: float, times: np.ndarray, limits: np.ndarray) -> np.ndarray:

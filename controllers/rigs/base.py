@@ -1,7 +1,8 @@
 """What a rig is, and what the simulated ones have in common."""
 
 import dataclasses
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -9,6 +10,23 @@ import numpy as np
 REGULATOR_LAG = 0.06  # [s]
 DEAD_BAND = 1e-3  # each way
 SENSOR_NOISE = 1e-3
+USUAL_LAG = 0.05  # of a regulator that no log has shown [s]
+
+
+class Valves(NamedTuple):
+    """What may be commanded. Each is (channels,)."""
+
+    limits: np.ndarray  # [Pa]
+    slews: np.ndarray  # [Pa/s]
+
+
+class Sighting(NamedTuple):
+    """One measurement, in the world frame."""
+
+    what: str  # "tip", "orientation", or the name of a marker that calibration has placed
+    value: Any  # a position (3,) [m], or an orientation's quaternion w, x, y, z
+    time: float  # when it was captured, on the rig's clock [s]
+    covariance: Any = None  # (3, 3) [m^2 or rad^2]. If not given, it is learned from the readings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +39,8 @@ class Reading:
     pressures: Any = None  # (channels,) as measured [Pa]
     true_tip: Any = None  # (3,) at `time` [m]. Only a simulation knows it; no controller sees it
     analog: Any = None  # the board's spare inputs [V]
+    tip_covariance: Any = None  # (3, 3) [m^2]. If not given, it is learned from the readings
+    sightings: Sequence[Sighting] = ()  # whatever else was measured
 
 
 class Rig(Protocol):

@@ -1,5 +1,6 @@
 """From the name of a rig to a way of opening it."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from controllers.rigs.custom import load_class
 from controllers.rigs.plant import MovingArm, plant_model, plant_of
 from controllers.rigs.simulated import SimulatedRig
 from firmware.port import LOCKSTEP, REAL_TIME
+from firmware.wiring import Wiring
 
 
 class RigChoice(NamedTuple):
@@ -28,6 +30,7 @@ class RigChoice(NamedTuple):
     plant: SimulatedPlant | None = None  # if the arm is simulated
     spare_inputs: int = 0
     sees_tip: bool = True
+    slews: np.ndarray | None = None  # (channels,) that a board enforces [Pa/s]
 
 
 def choose_rig(rig: str | Rig, arm: continuum.Arm, seed: int | None = None) -> RigChoice:
@@ -37,9 +40,8 @@ def choose_rig(rig: str | Rig, arm: continuum.Arm, seed: int | None = None) -> R
     if isinstance(rig, SerialRig):
         _check_count("the rig", len(rig.wiring.channels), arm)
         limits = np.minimum(arm.rig_limits, [channel.limit for channel in rig.wiring.channels])
-        return RigChoice(
-            type(rig).__name__, lambda: rig, limits, None, len(rig.wiring.spare_inputs)
-        )
+        spares, slews = len(rig.wiring.spare_inputs), _slews(rig.wiring)
+        return RigChoice(type(rig).__name__, lambda: rig, limits, None, spares, slews=slews)
     if not isinstance(rig, str):
         plant = rig.plant if isinstance(rig, SimulatedRig) else None
         return RigChoice(type(rig).__name__, lambda: rig, arm.rig_limits, plant)
@@ -70,11 +72,16 @@ def _on_board(name: str, file: RigFile, arm: continuum.Arm, seed: int | None) ->
     wiring = file.wiring(arm.rig_limits.tolist())
     limits, spares = np.array([c.limit for c in wiring.channels]), len(wiring.spare_inputs)
     if file.port not in (LOCKSTEP, REAL_TIME):
-        return RigChoice(name, lambda: SerialRig(wiring, file.port), limits, None, spares, False)
+        connect = functools.partial(SerialRig, wiring, file.port)
+        return RigChoice(name, connect, limits, None, spares, False, _slews(wiring))
     plant = plant_of(arm, seed)
 
     def emulate() -> Rig:
         moving = MovingArm(plant_model(arm, plant, regulator_lag=0.0), plant.seed)
         return EmulatedRig(wiring, moving, plant.seed, real_time=file.port == REAL_TIME)
 
-    return RigChoice(name, emulate, limits, plant, spares)
+    return RigChoice(name, emulate, limits, plant, spares, slews=_slews(wiring))
+
+
+def _slews(wiring: Wiring) -> np.ndarray:
+    return np.array([channel.slew for channel in wiring.channels])

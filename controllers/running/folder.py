@@ -16,7 +16,7 @@ from controllers.rigs.base import Reading
 from controllers.rigs.choice import RigChoice
 
 FORMAT = 1
-LOG, ARM, SETTINGS = "log.csv", "arm.toml", "settings.toml"
+LOG, ARM, SETTINGS, PATH = "log.csv", "arm.toml", "settings.toml", "path.csv"
 
 
 def check_unused(folder: PathLike) -> None:
@@ -62,22 +62,28 @@ class Recorder:
             arm.model_copy(update={"simulated_plant": rig.plant}), Path(folder) / ARM
         )
 
-        self._simulated = rig.plant is not None
-        pressures, point = np.ones((1, arm.channels)), np.ones((1, 3))
-        markers = {"target": point} | ({"true": point} if self._simulated else {})
-        ones = continuum.Log(np.ones(1), pressures, point, pressures, np.ones(1), markers=markers)
-        self._spares = rig.spare_inputs
-        columns = ones.columns() | {f"analog{i + 1} [V]": np.ones(1) for i in range(self._spares)}
-        self._scale = np.concatenate(list(columns.values()))
+        self._channels, self._spares = arm.channels, rig.spare_inputs
+        self._scale: np.ndarray | None = None
         self._file = self.path.open("x", encoding="utf-8", newline="", buffering=1)
-        self._file.write(",".join(columns) + "\n")
 
     def write(self, reading: Reading, commands: np.ndarray, target: np.ndarray) -> None:
         """`reading` must be complete, with NaN for what is missing."""
+        if self._scale is None:
+            self._simulated = bool(np.isfinite(reading.true_tip).all())
+            self._scale = self._begin()
         true_tip = reading.true_tip if self._simulated else []
         row: list[Any] = [reading.time, reading.pressures, reading.tip, commands, target, true_tip]
         row += [reading.tip_time, reading.analog if self._spares else []]
         self._file.write(format_row((np.hstack(row) * self._scale).tolist()))
+
+    def _begin(self) -> np.ndarray:
+        """Write the header. Returns each column's factor from SI."""
+        pressures, point = np.ones((1, self._channels)), np.ones((1, 3))
+        markers = {"target": point} | ({"true": point} if self._simulated else {})
+        ones = continuum.Log(np.ones(1), pressures, point, pressures, np.ones(1), markers=markers)
+        columns = ones.columns() | {f"analog{i + 1} [V]": np.ones(1) for i in range(self._spares)}
+        self._file.write(",".join(columns) + "\n")
+        return np.concatenate(list(columns.values()))
 
     def close(self) -> None:
         self._file.close()

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from continuum.errors import InputError, RigError, SoftarmError
-from controllers.laws.base import Controller, Estimate, Reference
-from controllers.motion.planning import Plan
-from controllers.rigs.base import Reading, Rig
+from continuum.errors import InputError, RigError
+from controllers.rigs.base import Reading, Rig, Sighting
 from controllers.rigs.session import call_rig
 from controllers.running.folder import Recorder
+from controllers.running.pilot import Pilot
 
 _STALLED_CLOCK = 1.0  # worth of steps after which a clock that stands still is a fault [s]
 
@@ -23,34 +22,21 @@ def period_of(rate: float) -> float:
 
 
 def run_loop(
-    rig: Rig,
-    controller: Controller,
-    plan: Plan,
-    limits: np.ndarray,
-    dt: float,
-    recorder: Recorder,
-    progress: Callable[[float], None] | None = None,
+    rig: Rig, pilot: Pilot, recorder: Recorder, progress: Callable[[float], None] | None = None
 ) -> float:
-    """Follow the plan to its end. Returns the rig's clock at the plan's time 0 [s]."""
+    """Follow the pilot's plan to its end. Returns the rig's clock at the plan's time 0 [s]."""
+    dt, start = pilot.dt, pilot.span[0]
 
     def step(pressures: np.ndarray) -> Reading:
-        return _complete(call_rig("step", rig.step, pressures, dt), len(limits))
+        return _complete(call_rig("step", rig.step, pressures.copy(), dt), len(pressures))
 
-    reading = step(np.zeros_like(limits))
-    zero = reading.time - plan.times[0]
-    state, estimate, stalled = controller.start(), None, 0.0
-    while (now := reading.time - zero) < plan.times[-1] + dt / 2:
-        if reading.tip_time is not None and np.isfinite(reading.tip).all():
-            estimate = Estimate(reading.tip, reading.tip_time - zero)
-        state, pressures = controller.step(state, Reference(plan, now), estimate)
-        if not np.isfinite(pressures).all():
-            raise SoftarmError(
-                f"the controller gave {pressures} at {now:.2f} s. The run is stopped."
-            )
-        pressures = np.clip(pressures, 0, limits)
-        recorder.write(reading, pressures, plan.target_at(now))
+    reading = step(pilot.commands)
+    zero, stalled = reading.time - start, 0.0
+    while (now := reading.time - zero) < pilot.span[1] + dt / 2:
+        pressures = pilot.command(reading, now)
+        recorder.write(reading, pressures, pilot.plan.target_at(now))
         if progress:
-            progress((now - plan.times[0]) / (plan.times[-1] - plan.times[0]))
+            progress((now - start) / (pilot.span[1] - start))
 
         previous, reading = reading.time, step(pressures)
         stalled = stalled + dt if reading.time == previous else 0.0
@@ -90,4 +76,30 @@ def _complete(reading: Any, channels: int) -> Reading:
             "Both must be on one clock."
         )
     pressures, true_tip = field("pressures", (channels,)), field("true_tip", (3,))
-    return Reading(time, tip, captured, pressures, true_tip, reading.analog)
+    covariance = _covariance(reading.tip_covariance, "Reading.tip_covariance")
+    sightings = [each for given in reading.sightings if (each := _sighting(given, time))]
+    return Reading(time, tip, captured, pressures, true_tip, reading.analog, covariance, sightings)
+
+
+def _sighting(given: Any, time: float) -> Sighting | None:
+    """In float arrays. None if its value is not finite, which is a gap."""
+    with contextlib.suppress(TypeError, ValueError, AttributeError):
+        value = np.array(given.value, float).reshape(4 if given.what == "orientation" else 3)
+        if abs(given.time - time) <= 60:
+            covariance = _covariance(given.covariance, "Sighting.covariance")
+            usable = np.isfinite(value).all() and (len(value) == 3 or value.any())
+            return Sighting(given.what, value, float(given.time), covariance) if usable else None
+    raise RigError(
+        "each of the rig's Reading.sightings must be a controllers.Sighting, with three numbers or "
+        f"a quaternion and a time on the rig's clock, not {given!r:.80}."
+    )
+
+
+def _covariance(given: Any, name: str) -> np.ndarray | None:
+    if given is None:
+        return None
+    with contextlib.suppress(TypeError, ValueError):
+        matrix = np.array(given, float).reshape(3, 3)
+        if np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix + matrix.T)[0] > -1e-12:
+            return (matrix + matrix.T) / 2
+    raise RigError(f"the rig's {name} must be a 3 x 3 covariance, not {given!r:.60}.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +10,18 @@ import numpy as np
 import continuum
 from continuum.errors import InputError, RigError, warn
 from continuum.files.disk import PathLike
-from continuum.models.body import body_of
-from continuum.models.rod.sizing import slowest_swing
 from controllers.laws.feedforward import Feedforward
+from controllers.laws.traits import swing_of
 from controllers.motion.planning import Plan
-from controllers.rigs.base import Reading, Rig
+from controllers.rigs.base import Reading, Rig, Valves
 from controllers.rigs.choice import choose_rig
 from controllers.rigs.session import opened
 from controllers.running.diagnosis import Verdict, describe, diagnose
 from controllers.running.excitation import DT, Probe, main_program, probes
 from controllers.running.folder import Recorder, check_unused
 from controllers.running.loop import run_loop
+from controllers.running.pilot import Pilot
 from controllers.running.response import Response, response_to
-
-
-def swing_of(arm: continuum.Arm) -> float:
-    """The frequency of the arm's slowest swing, as far as its file tells [Hz]."""
-    elastic, pendulum = slowest_swing(body_of(arm, np.zeros(3)))
-    # An upright arm near buckling swings ever more slowly, and a fallen one no longer does.
-    return math.sqrt(max(elastic + pendulum, elastic / 4)) / math.tau
 
 
 def calibration_program(limits: np.ndarray, swing: float = 1.5, *, quick: bool = False) -> Plan:
@@ -81,7 +73,9 @@ def record_calibration(
 
         live = stack.enter_context(opened(choice.open)) if isinstance(rig, str) else rig
         recorder = stack.enter_context(contextlib.closing(_Listener(folder, arm, choice, settings)))
-        player = _Player(live, limits, recorder, progress or (lambda _: None), nominal)
+        # The log must hold the commands that the regulators really got, after a board's slew limit.
+        valves = Valves(limits, limits * np.inf if choice.slews is None else choice.slews)
+        player = _Player(live, valves, recorder, progress or (lambda _: None), nominal)
         length = sum(segment.length + segment.cap.length for segment in arm.chain)
         _probe_channels(player, probes(swing, quick), length)
         player.play(main_program(len(limits), swing, quick, player.spent), last=True)
@@ -107,7 +101,7 @@ class _Player:
     """Plays programs, each from rest to rest, one after another into one log."""
 
     rig: Rig
-    limits: np.ndarray  # (channels,) [Pa]
+    valves: Valves
     recorder: _Listener
     progress: Callable[[float], None]
     nominal: float  # the whole recording's time, if no probe is repeated [s]
@@ -116,16 +110,13 @@ class _Player:
 
     def play(self, shares: np.ndarray, *, last: bool = False) -> float:
         """Returns the rig's clock at the first row [s]."""
-        plan, duration, shown = _plan(shares * self.limits), DT * len(shares), self.shown
+        plan, duration, shown = _plan(shares * self.valves.limits), DT * len(shares), self.shown
         self.shown = 1.0 if last else shown + (1 - shown) * duration / self.nominal
         self.spent += duration
         self.recorder.listening = not last
         return run_loop(
             self.rig,
-            Feedforward(plan.times, plan.pressures),
-            plan,
-            self.limits,
-            DT,
+            Pilot(Feedforward(plan.times, plan.pressures), plan, self.valves, DT),
             self.recorder,
             lambda share: self.progress(shown + min(share, 1) * (self.shown - shown)),
         )
@@ -133,7 +124,7 @@ class _Player:
 
 def _probe_channels(player: _Player, rounds: list[Probe], length: float) -> None:
     """Probe each channel, and again those in doubt. The arm is `length` long [m]."""
-    count, readings = len(player.limits), player.recorder.readings
+    count, readings = len(player.valves.limits), player.recorder.readings
     responses: list[list[Response]] = [[] for _ in range(count)]
     doubted = list(range(count))
     kept = f"The arm is vented, and the recording is kept in {player.recorder.path}."
@@ -143,7 +134,7 @@ def _probe_channels(player: _Player, rounds: list[Probe], length: float) -> None
         for channel in doubted:
             recent, resting = resting, len(readings)
             start = player.play(probe.shares(channel, count))
-            asked = probe.level * player.limits[channel]
+            asked = probe.level * player.valves.limits[channel]
             responses[channel].append(response_to(probe, asked, readings[recent:], start))
         if not any(np.isfinite(reading.tip[0]) for reading in reversed(readings)):
             raise RigError(

@@ -42,15 +42,15 @@ def demo(
     fit = fit_and_save(arm_file, [log], folder / "fitted.toml")
     say("3/3 Tracking a circle, three ways")
     path, runs = controllers.named_path(fit.arm, "circle", laps=1), {}
-    for name, used, feedback in (
-        ("open loop", arm, False),
-        ("calibrated", fit.arm, False),
-        ("closed loop", fit.arm, True),
+    for name, used, controller in (
+        ("open loop", arm, "open-loop"),
+        ("calibrated", fit.arm, "open-loop"),
+        ("closed loop", fit.arm, "predictive"),
     ):
         with progress(name) as report:
             place = folder / name.replace(" ", "-")
             runs[name] = controllers.track(
-                used, path, "sim", place, feedback=feedback, seed=seed, progress=report
+                used, path, "sim", place, controller=controller, seed=seed, progress=report
             )
         save_results(runs[name])
     page = write_demo_report(folder, fit, runs)

@@ -1,5 +1,6 @@
 """The track command."""
 
+import dataclasses
 import json
 import time
 from pathlib import Path
@@ -28,9 +29,28 @@ def track(
     period: Annotated[str | None, typer.Option(help="The time of a lap. Default: 10.")] = None,
     laps: Annotated[float | None, typer.Option(help="Default: 2.")] = None,
     centre: Annotated[str | None, typer.Option(help="x,y,z. Default: one within reach.")] = None,
-    feedback: Annotated[
-        bool, typer.Option("--feedback/--open-loop", help="Use the sensor.")
-    ] = True,
+    direction: Annotated[str | None, typer.Option(help="For the tip to keep, like 0,0,1.")] = None,
+    controller: Annotated[
+        str | None,
+        typer.Option(
+            help="predictive, simple, open-loop, or your own as file.py:Class. "
+            "Default: predictive for a calibrated arm, and else simple."
+        ),
+    ] = None,
+    learn: Annotated[bool, typer.Option(help="Let each lap improve the next.")] = True,
+    learned: Annotated[
+        Path | None, typer.Option(help="An earlier run of this path, to go on learning from.")
+    ] = None,
+    max_slew: Annotated[
+        str | None, typer.Option(help="In kPa/s. Default: the rig file's, or 4 limits a second.")
+    ] = None,
+    slow_to_fit: Annotated[
+        bool, typer.Option("--slow-to-fit", help="Slow a path that is too fast for the valves.")
+    ] = False,
+    saturate: Annotated[
+        bool,
+        typer.Option("--saturate", help="Where the path is out of reach, go as near as can be."),
+    ] = False,
     rate: Annotated[float, typer.Option(help="Of the control loop, in Hz.")] = 100.0,
     model: ModelName = None,
     seed: Seed = None,
@@ -51,6 +71,8 @@ def track(
         "centre": centre and quantities("--centre", centre, "length", 3),
     }
     shape = {name: value for name, value in shape.items() if value is not None}
+    pointing: Any = direction and quantities("--direction", direction, "length", 3)
+    slew = quantities("--max-slew", max_slew, "pressure rate", 1)[0] if max_slew else None
     with progress("tracking") as report:
         if not (Path(path).is_file() or Path(path).suffix):
             route = controllers.named_path(arm, path, model=model, limits=limits, **shape)
@@ -58,13 +80,20 @@ def track(
             raise InputError(f"--{next(iter(shape))} goes with a named shape, not a path file.")
         else:
             route = controllers.read_path(path)
+        if direction:
+            route = dataclasses.replace(route, directions=pointing)
         run = controllers.track(
             arm,
             route,
             rig,
             folder,
             model=model,
-            feedback=feedback,
+            controller=controller,
+            max_slew=slew,
+            slow_to_fit=slow_to_fit,
+            saturate=saturate,
+            learn=learn,
+            learned=learned,
             rate=rate,
             seed=seed,
             progress=report,
@@ -78,7 +107,8 @@ def track(
     if run.true_rms is not None:
         lines.append(f"true error (simulated): {values['true_rms_mm']:.2f} mm RMS")
     lines.append(
-        f"loop: {run.jitter * 1e3:.2f} ms of jitter, {run.missed_deadlines} missed deadlines"
+        f"{run.controller} controller: {values['work_ms']:.1f} ms a step or less in 99 of 100, "
+        f"{run.jitter * 1e3:.2f} ms of jitter, {run.missed_deadlines} missed deadlines"
     )
     show_result(values, "\n".join([*lines, f"Wrote the log and run.png to {folder}."]), as_json)
 
@@ -91,6 +121,11 @@ def save_results(run: "controllers.Run") -> dict[str, Any]:
     if run.true_rms is not None:
         values["true_rms_mm"] = in_mm(run.true_rms)
     values |= {"jitter_ms": round(run.jitter * 1e3, 4), "missed_deadlines": run.missed_deadlines}
+    values |= {
+        "controller": run.controller,
+        "activity_kpa_s": round(run.activity / 1e3, 3),
+        "work_ms": round(run.slow_step * 1e3, 3),
+    }
     values |= {"path_start_s": round(float(run.path_start), 6), "folder": str(run.folder)}
     write_atomically(run.folder / "result.json", json.dumps({"format": 1} | values, indent=2))
     write_atomically(run.folder / "run.png", png(run_figure(run)))

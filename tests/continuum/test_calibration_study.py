@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 import continuum
 from continuum.arm.fitted import Calibration
-from controllers.running.programs import calibration_program, swing_of
+from controllers.laws.traits import swing_of
+from controllers.running.programs import calibration_program
 
 ORIGIN = np.array([0.4, -0.2, 1.0])
 

@@ -9,8 +9,9 @@ from scipy import signal
 import continuum
 import controllers
 from continuum.errors import RigError, SoftarmWarning
+from controllers.laws.traits import swing_of
 from controllers.running import programs
-from controllers.running.programs import calibration_program, swing_of
+from controllers.running.programs import calibration_program
 
 LIMIT = 150e3
 

@@ -89,8 +89,11 @@ class Mechanics(NamedTuple):
             force += inertial
         moment, force = self._carried(pose, force, torque)
         carried = jnp.hstack([unrotate(pose.rotation, moment), unrotate(pose.rotation, force)])
-        excess = self.weight[:, None] * stress - carried
-        return jnp.tensordot(self.scale * excess, self.grid.basis, 2)
+        return self.work(self.weight[:, None] * stress - carried)
+
+    def work(self, stress: Array) -> Array:
+        """(Q,): the virtual work of (N, 6) stresses, which carry their nodes' weights."""
+        return jnp.tensordot(self.scale * stress, self.grid.basis, 2)
 
     def forcing(self, pose: Pose, acting: Array) -> Array:
         """(Q, channels): how much each acting pressure lowers the residual."""

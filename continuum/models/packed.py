@@ -1,0 +1,78 @@
+"""Compiled functions that are cheap to call at every step of a loop.
+
+Each array costs tens of microseconds at the border with XLA, so they all cross it as one.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
+# for them. That takes as long as a whole step, or a whole solve.
+ON_ONE_THREAD = {
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,"
+    "while-loop-expensive-invariant-code-motion"
+}
+
+
+class _Form(NamedTuple):
+    """Of a pytree."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+    kinds: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, tree: Any) -> "_Form":
+        leaves, structure = jax.tree.flatten(tree)
+        kinds = (int if jnp.issubdtype(jnp.result_type(x), int) else float for x in leaves)
+        return cls(structure, tuple(jnp.shape(leaf) for leaf in leaves), tuple(kinds))
+
+    def unpacked(self, vector: Any) -> Any:
+        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
+        parts = zip(itertools.pairwise(ends), self.shapes, self.kinds, strict=True)
+        return self.structure.unflatten(
+            vector[start:end].reshape(shape).astype(kind) for (start, end), shape, kind in parts
+        )
+
+
+def _packed(tree: Any) -> np.ndarray:
+    return np.concatenate(jax.tree.leaves(tree), axis=None, dtype=float)
+
+
+class Packed:
+    """`function(constants, *arguments)`, for arguments that keep their shapes from call to call.
+
+    The leaves of the result are NumPy arrays.
+    """
+
+    def __init__(self, function: Callable[..., Any], constants: Any) -> None:
+        self._function, self._form = function, _Form.of(constants)
+        self._constants = jax.device_put(_packed(constants))
+        self._compiled: tuple[Any, _Form] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            self._compiled = _compiled(self._function, self._form, _Form.of(arguments))
+        run, results = self._compiled
+        return results.unpacked(np.asarray(run(self._constants, _packed(arguments))))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form) -> Any:
+    results = []
+
+    def run(fixed: Array, given: Array) -> Array:
+        found = function(constants.unpacked(fixed), *arguments.unpacked(given))
+        results.append(_Form.of(found))
+        return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(found)], dtype=float)
+
+    vectors = (np.zeros(sum(map(math.prod, form.shapes))) for form in (constants, arguments))
+    return jax.jit(run).lower(*vectors).compile(ON_ONE_THREAD), results[0]

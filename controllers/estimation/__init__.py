@@ -1,0 +1,1 @@
+"""The arm's state, from late and noisy readings."""

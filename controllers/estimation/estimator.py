@@ -1,0 +1,245 @@
+"""The estimator: an extended Kalman filter on the calibrated rod, and on what disturbs it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import continuum
+from continuum.errors import ConvergenceError, RigError, suggest
+from continuum.models.outline import TIP as TIP_STATION
+from continuum.models.packed import Packed
+from continuum.models.rod.model import Rod
+from continuum.models.rod.reduced import reduced
+from continuum.models.stepper import Stepper
+from continuum.poses import rotation_matrix
+from controllers.estimation import kalman
+from controllers.estimation.local import AXES, DIRECTION, TIP, Dynamics, Local, Supply, at_rest
+from controllers.estimation.screening import Sensor, Verdict, screened
+from controllers.rigs.base import USUAL_LAG, Sighting
+
+# Unrest is set against this noise, as a share of the length. A better sensor counts no more.
+_NOISE = 1 / 1500
+_SWING_UNREST = 0.55  # of the speeds: in noises, at the slowest swing's rate to the power 1.5
+_DRIFT_UNREST = 0.7  # of the tip, by drift of the pressures [noises / sqrt(s)]
+_FASTEST_SWING = 12.0  # the filter is never quicker than for this one [rad/s]
+_PRESSURE_SMOOTHING = 0.05  # of the regulators' measured error [s]
+_TONE, _LATE = 0.15, 0.03
+_SUDDEN = [3, 3, 0.15]
+_ONSET = 0.02  # [s]
+_INSTANT = 1e-3  # [s]
+_LEVER = 0.25  # turns an orientation into distances, as a share of the length
+
+
+class Belief(NamedTuple):
+    """All that the estimator carries from step to step."""
+
+    history: kalman.History
+    supply: Supply
+    motion: np.ndarray  # (2, Q): the rod's shape, and its rate
+    local: Local
+    readout: np.ndarray  # from the state to the motion, the tip's velocity and the outputs
+    regulated: tuple[tuple[float, np.ndarray], ...]  # lately: times, and pressures if without error
+    sensors: dict[str, Sensor]
+    seen: Sighting | None  # the newest tip that was believed
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """The arm in the world frame. Times are on the path's clock [s]."""
+
+    time: float  # when it was made. The pose is that at which commands sent then begin to act
+    tip: np.ndarray  # (3,) [m]
+    velocity: np.ndarray  # (3,) of the tip [m/s]
+    direction: np.ndarray  # (3,): the unit vector along which the tip points
+    backbone: np.ndarray  # (segments, 3): the far end of each segment's soft part [m]
+    load: float  # a mass at the tip that the arm file does not have [kg]
+    commands: np.ndarray  # (channels,): the last that were sent [Pa]
+    seen: np.ndarray | None  # (3,): the newest measured tip that was no outlier [m]
+    seen_time: float  # its capture; minus infinity until there is one
+    _belief: Belief = dataclasses.field(repr=False)
+
+
+class Estimator:
+    """Its methods are pure. A step is `predicted` and then `corrected`."""
+
+    def __init__(self, arm: continuum.Arm, model: Rod, swing: float, sensitivity: float) -> None:
+        """`swing` is the slowest [rad/s], and `sensitivity` the tip's to pressure [m/Pa]."""
+        fit, self._length, count = arm.fit, arm.length, len(arm.chain)
+        placed = model.outline.stations([min(each.along, arm.length) for each in fit.markers])
+        stations = (*TIP_STATION, *((2 * index, 1.0) for index in range(count)), *placed)
+        offsets = np.vstack([fit.marker, np.zeros((count, 3)), *(m.offset for m in fit.markers)])
+        retardation = np.asarray(model.body.retardation).mean()
+        self.dynamics = Dynamics._make(
+            [reduced(model, stations), model.drive, model.frame, offsets, retardation]
+        )
+        self._backbone = slice(AXES.stop, AXES.stop + 3 * count)
+        self._rows = {"tip": TIP, "orientation": AXES}
+        for index, marker in enumerate(fit.markers):
+            first = self._backbone.stop + 3 * index
+            self._rows[marker.name] = slice(first, first + 3)
+        self._mounting = fit.marker_rotation and rotation_matrix(fit.marker_rotation)
+        self._fit = fit
+        self._gains = np.array([channel.sensor_gain for channel in fit.channels])
+        self._offsets = np.array([channel.sensor_offset for channel in fit.channels])
+        # The model answers at once, so it runs ahead of the real arm by the dead time.
+        self.lead = max(fit.regulator_delay + fit.delay, 0.0)
+        self._tune(arm, min(swing, _FASTEST_SWING), sensitivity)
+        self._advance, self._empty = (
+            Packed(Dynamics.advance, self.dynamics),
+            at_rest(model.drive, 0.0),
+        )
+        self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].motion.shape
+        parts = self.dynamics.parts
+        self._still, self._load, self._late = np.eye(parts.size)[-1], parts.load, parts.late
+        self._still[parts.travel] = np.asarray(self.dynamics.arm.measures) @ self._rest
+
+    def _tune(self, arm: continuum.Arm, swing: float, sensitivity: float) -> None:
+        parts, noise = self.dynamics.parts, _NOISE * arm.length
+        mass, rough = arm.mass_beyond(-1), 1.0 if arm.calibration else 4.0
+        # Standard deviations: at the start, gained in a second, and after something sudden.
+        spreads = np.zeros((3, parts.size))
+        for part, values in (
+            (parts.travel, (noise, 0, 0)),
+            (parts.speed, (10 * noise * swing, _SWING_UNREST * noise * swing**1.5, 0)),
+            (parts.drift, np.array([5 * rough, _DRIFT_UNREST, _SUDDEN[0]]) * noise / sensitivity),
+            (parts.gain, (0.15, 0.002, 0)),
+            (parts.tone, (_TONE, 0.002, 0)),
+            (parts.late, (_LATE, 0, 0)),
+            (parts.load, np.array([1e-3, 1e-4, _SUDDEN[2]]) * mass),
+            (parts.shift, np.array([15 * rough, 0.05, 0.5]) * noise),
+        ):
+            spreads[:, part] = np.reshape(values, (3, 1) if isinstance(part, slice) else 3)
+        spreads[2, parts.speed] = _SUDDEN[1] * noise * swing
+        self._prior, self._unrest, self._sudden = spreads**2
+
+    def start(self, time: float, *, measures_pressure: bool) -> Belief:
+        """At rest with no pressure, and ready to be corrected."""
+        parts, lag = self.dynamics.parts, self._fit.regulator_lag
+        if not lag:  # a log of measured pressures alone does not show the valves
+            lag = max(USUAL_LAG - (0 if measures_pressure else self._fit.lag + self.lead), 0.0)
+        supply, motion = (
+            self._empty._replace(regulator_lag=lag),
+            np.array([self._rest, 0 * self._rest]),
+        )
+        mean, zeros, unit = self._still, supply.error, np.eye(parts.size)
+        _, local, table = self._advance(supply, zeros, _INSTANT, mean, motion)
+        outputs = table[parts.size + motion.size + 3 :]
+        began = time + self.lead - _INSTANT
+        first = kalman.Tick(began, unit, 0 * mean, outputs, mean, np.diag(self._prior))
+        belief = Belief((first,), supply, motion, local, table, (), {}, None)
+        return self.predicted(belief, zeros, time)
+
+    def predicted(self, belief: Belief, commands: np.ndarray, time: float) -> Belief:
+        """At `time`, if the commands until then have this mean. It must be `corrected` next."""
+        last, size = belief.history[-1], len(self._prior)
+        dt = max(time + self.lead - last.time, _INSTANT)
+        supply, local, table = self._advance(belief.supply, commands, dt, last.mean, belief.motion)
+        if not math.isfinite(table.sum()):
+            raise ConvergenceError(
+                f"the estimator lost the arm at {time:.2f} s. Calibrate again, or slow the path."
+            )
+        outputs = table[size + belief.motion.size + 3 :]
+        history = kalman.extended(
+            belief.history, last.time + dt, table[:size], self._unrest * dt, outputs
+        )
+        return belief._replace(history=history, supply=supply, local=local, readout=table[size:])
+
+    def corrected(
+        self,
+        belief: Belief,
+        commands: np.ndarray,
+        pressures: np.ndarray,
+        sightings: Sequence[Sighting],
+        *,
+        stamped: bool = True,
+    ) -> Estimate:
+        """With the last commands, the measured pressures (NaN if unknown), and new sightings.
+
+        If tips are not `stamped` at their capture, how late they are is estimated.
+        """
+        stale = len(belief.history) - 2
+        for sighting in sightings:
+            belief, index = self._with_sighting(belief, sighting, stamped or sighting.what != "tip")
+            stale = min(stale, index)
+        history = kalman.replayed(belief.history, stale)
+        found, size = belief.readout @ history[-1].mean, belief.motion.size
+        motion, velocity, outputs = found[:size], found[size : size + 3], found[size + 3 :]
+        belief = belief._replace(history=history, motion=motion.reshape(2, -1))
+        return Estimate(
+            time=history[-1].time - self.lead,
+            tip=outputs[TIP],
+            velocity=velocity,
+            direction=outputs[DIRECTION] / math.hypot(*outputs[DIRECTION]),
+            backbone=outputs[self._backbone].reshape(-1, 3),
+            load=float(history[-1].mean[self._load]),
+            commands=commands,
+            seen=belief.seen and belief.seen.value,
+            seen_time=belief.seen.time if belief.seen else -math.inf,
+            _belief=self._with_pressures(belief, pressures),
+        )
+
+    def _with_sighting(
+        self, belief: Belief, sighting: Sighting, stamped: bool
+    ) -> tuple[Belief, int]:
+        """Also the first tick whose followers are now out of date."""
+        history = belief.history
+        if sighting.time < history[-1].time - kalman.MEMORY:
+            return belief, len(history)
+        floor = (_NOISE * self._length) ** 2
+        sensor = belief.sensors.get(sighting.what) or Sensor(floor)
+        late = 0.0 if stamped else min(max(history[-2].mean[self._late], -0.1), 0.3)
+        index, outputs, rates = kalman.outputs_at(history, sighting.time - late)
+        if not stamped:
+            outputs[:, self._late] -= rates
+            outputs[:, -1] += late * rates
+        rows, value, noise = self._compared(sighting, outputs, history[index].mean)
+        if noise is None:
+            noise = max(sensor.variance, floor) * np.eye(3)
+        else:
+            noise = noise + floor / 2 * np.eye(3)
+        measured = kalman.Measurement(rows, value, noise)
+        miss, spread = kalman.innovation(history[index], measured)
+        before = sensor.believed
+        sensor, verdict = screened(sensor, miss, spread, sighting.time, self._length)
+        belief = belief._replace(sensors=belief.sensors | {sighting.what: sensor})
+        if verdict is Verdict.OUTLIER:
+            return belief, len(history)
+        if verdict is Verdict.SUDDEN:
+            # Whatever happened had begun before the first reading to show it.
+            began = min(kalman.outputs_at(history, before - late - _ONSET)[0], index)
+            history = kalman.replayed(kalman.with_doubt(history, began, self._sudden), began)
+        if sighting.what == "tip" and sensor.believed == sighting.time:
+            belief = belief._replace(seen=sighting)
+        return belief._replace(history=kalman.with_measurement(history, index, measured)), index
+
+    def _compared(self, sighting: Sighting, outputs: np.ndarray, mean: np.ndarray) -> Any:
+        """The fields of a Measurement, in metres. The noise is None unless the sensor gives it."""
+        if sighting.what not in self._rows:
+            advice = suggest(sighting.what, self._rows)
+            raise RigError(f"the rig saw '{sighting.what}', which the arm file lacks. {advice}")
+        rows, noise = outputs[self._rows[sighting.what]], sighting.covariance
+        if sighting.what != "orientation":
+            return rows, sighting.value, noise
+        turned = rotation_matrix(sighting.value)
+        axes = (turned if self._mounting is None else turned @ self._mounting.T).T
+        # Half the sum of each axis crossed with its change is the small turn between the two.
+        lever = _LEVER * self._length
+        turns = lever / 2 * np.hstack([np.cross(np.eye(3), axis) for axis in axes])
+        return turns @ rows, np.zeros(3), None if noise is None else lever**2 * noise
+
+    def _with_pressures(self, belief: Belief, measured: np.ndarray) -> Belief:
+        """What the regulators give beyond their model is taken to last."""
+        supply, time = belief.supply, belief.history[-1].time
+        regulated, error, dt = supply.drive.regulated, supply.error, time - belief.history[-2].time
+        recent = (*belief.regulated, (time, regulated - error))
+        while len(recent) > 1 and recent[0][0] < time - self._fit.regulator_delay - dt / 2:
+            recent = recent[1:]
+        change = (measured - self._offsets) / self._gains - recent[0][1] - error
+        change = np.where(np.isfinite(change), change, 0.0) * -math.expm1(-dt / _PRESSURE_SMOOTHING)
+        drive = supply.drive._replace(regulated=regulated + change)
+        return belief._replace(
+            supply=supply._replace(drive=drive, error=error + change), regulated=recent
+        )

@@ -1,0 +1,130 @@
+"""Learning from lap to lap: where the tip missed, the next lap aims the other way."""
+
+import math
+from pathlib import Path as FilePath
+from typing import NamedTuple
+
+import numpy as np
+
+import continuum
+from continuum.errors import InputError
+from continuum.files.disk import PathLike
+from controllers.estimation.estimator import Estimate
+from controllers.laws.base import Reference
+from controllers.laws.predictive import Predictive, Solved
+from controllers.laws.traits import Traits
+from controllers.motion.paths import Path, interpolate
+from controllers.motion.planning import LEAD_OUT, smoothstep
+
+FILE = "learned.csv"
+_BIN = 0.025  # [s]
+_WIDTH = 0.1  # of the smoothing: nothing much above 2.5 Hz is learned [s]
+_REACH = 14  # bins each way that the smoothing reads
+_LATEST = 0.25  # a bin's readings have all arrived by this long after it [s]
+_SHORTEST_LAP = 1.5  # a lesson must be complete before the controller looks ahead to it [s]
+_FIRST_GAIN, _LEAST_GAIN = 0.8, 0.25  # later laps learn less, and so average out the noise
+# As shares of the length: of one reading's error, of all that is learned, and of the shortfall
+# beyond which the valves are at fault and there is nothing to learn.
+_LARGEST_ERROR, _LARGEST_SHIFT, _SATURATED = 0.02, 0.05, 0.003
+
+
+class Lessons(NamedTuple):
+    """n bins make a lap."""
+
+    solved: Solved | None
+    shifts: np.ndarray  # (n, 3) of the targets [m]
+    raw: np.ndarray  # (n, 3): the same before smoothing
+    sums: np.ndarray  # (n, 4): errors since each bin was last learned from, and their count
+    learned: int  # bins so far, over all laps
+    seen_time: float
+
+
+class Learning:
+    """The predictive controller, on a path that repeats, within this run or from run to run."""
+
+    def __init__(
+        self, inner: Predictive, traits: Traits, path: Path, earlier: PathLike | None
+    ) -> None:
+        """`earlier` is a run's folder, or the file that it saved."""
+        lap = _lap_of(path)
+        self._inner, self._length, self._lap, self._end = inner, traits.length, lap, path.duration
+        self._count = int(np.clip(round(lap / _BIN), 2 * _REACH + 2, 20_000))
+        self._times = np.linspace(0, lap, self._count + 1)
+        self._targets = path.at(self._times + path.times[0])
+        self._near = np.arange(-_REACH, _REACH + 1)
+        squares = (self._near * _BIN / _WIDTH) ** 2
+        # Flatter than a Gaussian, so that slow errors are learned in full.
+        kernel = (3 - squares) * np.exp(-squares / 2)
+        self._kernel = kernel / kernel.sum()
+        self._first = self._read(earlier) if earlier else np.zeros((self._count, 3))
+
+    def start(self) -> Lessons:
+        return Lessons(None, self._first, self._first, np.zeros((self._count, 4)), 0, -np.inf)
+
+    def step(
+        self, state: Lessons, reference: Reference, estimate: Estimate
+    ) -> tuple[Lessons, np.ndarray]:
+        state = self._learned(self._noted(state, reference, estimate), reference.time - _LATEST)
+
+        def shifts(times: np.ndarray) -> np.ndarray:
+            places = times / self._lap * self._count
+            bins, shares = places.astype(int) - (places < 0), (places % 1)[:, None]
+            before, after = (state.shifts[(bins + side) % self._count] for side in (0, 1))
+            outside = np.maximum(-times, times - self._end)
+            return smoothstep(1 - outside)[:, None] * (before + shares * (after - before))
+
+        solved, pressures = self._inner.step(state.solved, reference, estimate, shifts)
+        return state._replace(solved=solved), pressures
+
+    def _noted(self, state: Lessons, reference: Reference, estimate: Estimate) -> Lessons:
+        time = estimate.seen_time
+        if time <= state.seen_time or not 0 <= time < self._end or state.solved is None:
+            return state
+        sums = state.sums.copy()
+        if state.solved.shortfall < _SATURATED * self._length:
+            largest = _LARGEST_ERROR * self._length
+            error = (reference.plan.target_at(time) - estimate.seen).clip(-largest, largest)
+            sums[round(time / self._lap * self._count) % self._count] += (*error, 1)
+        return state._replace(sums=sums, seen_time=time)
+
+    def _learned(self, state: Lessons, until: float) -> Lessons:
+        bins = range(state.learned, int(until / self._lap * self._count))
+        if not bins:
+            return state
+        shifts, raw, sums = state.shifts.copy(), state.raw.copy(), state.sums.copy()
+        largest = _LARGEST_SHIFT * self._length
+        for count in bins:
+            laps, here = divmod(count, self._count)
+            gain = max(_FIRST_GAIN / (1 + laps / 3), _LEAST_GAIN)
+            lesson = shifts[here] + gain * sums[here, :3] / max(sums[here, 3], 1)
+            raw[here], sums[here] = lesson.clip(-largest, largest), 0
+            shifts[here - _REACH] = self._kernel @ raw[(here - _REACH + self._near) % self._count]
+        return state._replace(shifts=shifts, raw=raw, sums=sums, learned=bins.stop)
+
+    def save(self, state: Lessons, folder: PathLike) -> None:
+        shifts = state.shifts[np.arange(self._count + 1) % self._count]
+        log = continuum.Log(self._times, tip=self._targets, markers={"shift": shifts})
+        continuum.write_log(log, FilePath(folder) / FILE)
+
+    def _read(self, earlier: PathLike) -> np.ndarray:
+        file = FilePath(earlier) / FILE if FilePath(earlier).is_dir() else FilePath(earlier)
+        log = continuum.read_log(file, ("times", "tip"))
+        shifts = log.markers.get("shift")
+        if shifts is None or len(shifts) < 2 or not np.isfinite([shifts, log.tip]).all():
+            raise InputError(f"{file}: is not a whole {FILE}. Give the folder of an earlier run.")
+        apart = np.abs(interpolate(self._times, log.times, log.tip) - self._targets).max()
+        if abs(log.times[-1] - self._lap) > _BIN or apart > _LARGEST_ERROR * self._length / 2:
+            raise InputError(
+                f"{file}: was learned on another path, with laps of {log.times[-1]:.3g} s against "
+                f"{self._lap:.3g} s and up to {apart * 1e3:.1f} mm away. Run without it."
+            )
+        largest = _LARGEST_SHIFT * self._length
+        return interpolate(self._times[:-1], log.times, shifts).clip(-largest, largest)
+
+
+def _lap_of(path: Path) -> float:
+    """One period or a few [s]. A path that does not repeat is one lap, with a pause after it."""
+    period = path.period()
+    if period is None:
+        return path.duration + LEAD_OUT
+    return period * math.ceil(_SHORTEST_LAP / period)

@@ -1,0 +1,108 @@
+"""Targets that arrive while the arm moves."""
+
+import collections
+from collections.abc import Callable
+
+import daqp
+import numpy as np
+from numpy.typing import ArrayLike
+
+import continuum
+from continuum.errors import ConvergenceError, InputError, SoftarmError
+from continuum.inverse.atlas import atlas_of
+from controllers.motion.paths import MAX_DURATION, Path
+from controllers.motion.planning import LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
+from controllers.rigs.custom import describe
+
+Source = Callable[[float], ArrayLike | None]
+
+_AHEAD = 0.5  # how far a steady speed is carried on [s]
+_STRIDE = 0.08  # the most that the plan moves in a step, as a share of a limit
+_SPEEDS = 5  # the target's speed is the median over this many steps, so that a jump is no speed
+# Against the squared Jacobian: the costs of a move, and of straying from the first pressures.
+_CAUTION, _HOMING = 4e-4, 4e-6
+
+
+class Stream:
+    """Asks `source` for a target at every step from time 0, until it gives None.
+
+    The plan walks toward each target, and stops at the nearest pose where that is out of reach.
+    """
+
+    def __init__(self, model: continuum.Model, source: Source, limits: np.ndarray) -> None:
+        self._source, self._atlas, self._highest = source, atlas_of(model), limits / model.limits
+        self._length = sum(model.outline.pieces)
+        first = self._asked(0.0)
+        if first is None:
+            raise InputError("the function of targets gave None at time 0, so there is no run.")
+        self._times, self._targets = [0.0], [first]
+        self._speeds = collections.deque([np.zeros(3)] * _SPEEDS, maxlen=_SPEEDS)
+        start = continuum.solve_ik(model, first, guess=0.4 * limits, limits=limits).pressures
+        self._home = self._fill = start / model.limits
+        self._shape: np.ndarray | None = None
+        self.start, self.end = -LEAD_IN, MAX_DURATION + LEAD_OUT
+        self.first = self.plan(0.0)
+
+    @property
+    def path(self) -> Path:
+        """The targets that were given."""
+        times, targets = [*self._times, self._times[-1] + 1e-6], [*self._targets, self._targets[-1]]
+        return Path(np.array(times), np.array(targets), "live targets")
+
+    def plan(self, now: float) -> Plan:
+        live = 0 < now < self.end - LEAD_OUT and self._next(now)
+        inflated = smoothstep(np.array([(now + LEAD_IN) / RISE, (self.end - now) / LEAD_OUT])).min()
+        fill = self._fill * inflated
+        found = self._atlas.look(fill[None], self._shape)
+        if not np.isfinite(found.error[0]):
+            raise ConvergenceError(f"the arm has no stable pose near the target at {now:.2f} s.")
+        self._shape, tip, jacobian = found.shape, found.tip[0], found.jacobian[0]
+        moves = np.zeros((3, len(fill)))
+        if live:
+            move = self._toward(fill, jacobian, self._targets[-1] - tip, _STRIDE)
+            self._fill, speed = fill + move, np.median(self._speeds, axis=0)
+            onward = self._toward(self._fill, jacobian, _AHEAD * speed, 1.0) if speed.any() else 0
+            moves += move + np.outer([-1, 0, 1], onward)
+        limits = self._atlas.limits
+        return Plan(
+            now + np.array([-_AHEAD, 0, _AHEAD]),
+            (fill + moves) * limits,
+            tip + moves @ jacobian.T,
+            np.array([jacobian / limits] * 3),
+        )
+
+    def _next(self, now: float) -> bool:
+        target = self._asked(now)
+        if target is None:
+            self.end = now + LEAD_OUT
+            return False
+        if now > self._times[-1]:
+            self._speeds.append((target - self._targets[-1]) / (now - self._times[-1]))
+            self._times.append(now)
+            self._targets.append(target)
+        return True
+
+    def _toward(
+        self, fill: np.ndarray, jacobian: np.ndarray, miss: np.ndarray, stride: float
+    ) -> np.ndarray:
+        """A move of the fills, within their bounds, that takes the tip toward `miss` (3,) [m]."""
+        scale = (jacobian**2).sum() + 1e-20
+        # Far from the target the workspace curves away, and a bold step would chatter.
+        caution = _CAUTION + stride * (stride < 1) * 12 * np.sqrt(miss @ miss) / self._length
+        hessian = jacobian.T @ jacobian / scale + caution * np.eye(len(fill))
+        gradient = _HOMING * (fill - self._home) - miss @ jacobian / scale
+        high, low = np.minimum(self._highest - fill, stride), np.maximum(-fill, -stride)
+        return daqp.solve(hessian, gradient, np.zeros((0, len(fill))), high, low)[0].clip(low, high)
+
+    def _asked(self, time: float) -> np.ndarray | None:
+        try:
+            given = self._source(time)
+            target = None if given is None else np.array(given, dtype=float)
+        except Exception as error:
+            raise SoftarmError(f"the function of targets failed: {describe(error)}") from error
+        if target is not None and not (target.shape == (3,) and (np.abs(target) < 1e3).all()):
+            raise InputError(
+                f"the target at {time:.2f} s is {given!s:.60}. It must be a finite x, y and z in "
+                "metres, or None to end the run."
+            )
+        return target

@@ -1,0 +1,92 @@
+"""Watching a closed loop, and stopping it with the cause when it goes wrong."""
+
+import collections
+import math
+
+import numpy as np
+
+from continuum.errors import RigError
+from controllers.estimation.estimator import Estimate
+from controllers.laws.base import Reference
+from controllers.laws.traits import Traits
+
+COAST, HOLD = (
+    0.75,
+    2.0,
+)  # without feedback: on the model alone, and then with the pressures held [s]
+_RESUME = 1.0  # after a hold, control comes back over this time [s]
+_RUNAWAY, _RUNAWAY_TIME = 0.2, 1.0  # a share of the length, for this long [s]
+_GROWTH, _SWINGS = 1.1, 3  # an oscillation grows by this factor, so many swings running
+_SMALL_SWING, _WILD_SWING = 0.015, 0.06  # RMS, as shares of the length, beyond the path's own
+
+
+class Supervisor:
+    def __init__(self, traits: Traits) -> None:
+        self._length, self._window = traits.length, max(math.tau / traits.swing, 0.5)
+        self._first_sighting = math.inf  # believed or not
+        self._last_sighting = self._held = self._seen = -math.inf
+        self._near = math.inf  # when the error was last small
+        self._samples: list[np.ndarray] = []  # of this window: time, error and target
+        self._swings: collections.deque[float] = collections.deque(maxlen=_SWINGS + 1)
+        self._moves: collections.deque[float] = collections.deque(maxlen=4 * _SWINGS)
+
+    def authority(self, reference: Reference, estimate: Estimate, sighted: bool) -> float:
+        """The share of the controller's changes to pass on. Raises RigError to stop the run.
+
+        A rig that has never `sighted` the tip has no sensor, and runs on the model alone.
+        """
+        now = reference.time
+        if sighted:
+            self._first_sighting, self._last_sighting = min(self._first_sighting, now), now
+        if estimate.seen is not None and estimate.seen_time > self._seen:
+            self._seen = estimate.seen_time
+            self._watch(self._seen, estimate.seen, reference.plan.target_at(self._seen))
+        blind = now - max(self._seen, self._first_sighting)
+        if blind > COAST + HOLD:
+            raise RigError(self._lost(now, blind))
+        if blind > COAST:
+            self._held = now
+        return min((now - self._held) / _RESUME, 1.0)
+
+    def _lost(self, now: float, blind: float) -> str:
+        if now - self._last_sighting > COAST:
+            cause = "no new tip position came. Check that the marker is in view, and the tracker on"
+        else:
+            cause = (
+                "every tip position was too late, or too far from where the arm can be. Check that "
+                "the right marker is tracked. If the camera has moved, run softarm register"
+            )
+        return f"feedback was lost for {blind:.1f} s, at {now:.1f} s: {cause}. The arm is vented."
+
+    def _watch(self, time: float, tip: np.ndarray, target: np.ndarray) -> None:
+        error = tip - target
+        distance = math.sqrt(error @ error)
+        if distance < _RUNAWAY * self._length or time < max(self._near, self._held + _RESUME):
+            self._near = time
+        elif time - self._near > _RUNAWAY_TIME:
+            raise RigError(
+                f"the error ran away, to {distance * 1e3:.0f} mm at {time:.1f} s. Check the air "
+                "supply and the hoses, and that nothing holds the arm; then calibrate again. "
+                "The arm is vented."
+            )
+        self._samples.append(np.concatenate([[time], error, target]))
+        if time - self._samples[0][0] >= self._window:
+            variances = np.var(self._samples, axis=0)
+            self._swings.append(math.sqrt(variances[1:4].sum()))
+            self._moves.append(math.sqrt(variances[4:].sum()))
+            self._samples.clear()
+            self._check_swings(time)
+
+    def _check_swings(self, time: float) -> None:
+        # A fast path or a step swings the arm by itself.
+        swings, excused = np.array(self._swings), max(self._moves)
+        growing = (swings[1:] > _GROWTH * swings[:-1]).all()
+        if len(swings) > _SWINGS and (
+            (growing and swings[-1] > _SMALL_SWING * self._length + excused / 2)
+            or swings[1:].min() > _WILD_SWING * self._length + 2 * excused
+        ):
+            raise RigError(
+                f"the arm oscillates, by {swings[-1] * 1e3:.1f} mm RMS at {time:.1f} s. The sensor "
+                "or the valves are later than the arm file says, or the arm has changed: calibrate "
+                "again. The arm is vented."
+            )

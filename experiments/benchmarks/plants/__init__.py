@@ -1,0 +1,1 @@
+"""Plants that share no equations with the controller's model, as rigs."""
