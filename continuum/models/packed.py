@@ -26,21 +26,25 @@ class _Form(NamedTuple):
     """Of a pytree."""
 
     structure: Any
-    shapes: tuple[tuple[int, ...], ...]
-    kinds: tuple[Any, ...]
+    leaves: tuple[tuple[int, int, tuple[int, ...], bool], ...]  # start, end, shape, is it whole
 
     @classmethod
     def of(cls, tree: Any) -> "_Form":
         leaves, structure = jax.tree.flatten(tree)
-        kinds = (int if jnp.issubdtype(jnp.result_type(x), int) else float for x in leaves)
-        return cls(structure, tuple(jnp.shape(leaf) for leaf in leaves), tuple(kinds))
+        ends = itertools.accumulate((math.prod(jnp.shape(leaf)) for leaf in leaves), initial=0)
+        places = zip(itertools.pairwise(ends), leaves, strict=True)
+        return cls(structure, tuple((*at, jnp.shape(leaf), _is_whole(leaf)) for at, leaf in places))
 
     def unpacked(self, vector: Any) -> Any:
-        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
-        parts = zip(itertools.pairwise(ends), self.shapes, self.kinds, strict=True)
-        return self.structure.unflatten(
-            vector[start:end].reshape(shape).astype(kind) for (start, end), shape, kind in parts
-        )
+        leaves = []
+        for start, end, shape, whole in self.leaves:
+            leaf = vector[start:end].reshape(shape)
+            leaves.append(leaf.astype(int) if whole else leaf)
+        return self.structure.unflatten(leaves)
+
+
+def _is_whole(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(jnp.result_type(leaf), jnp.integer))
 
 
 def _packed(tree: Any) -> np.ndarray:
@@ -50,7 +54,7 @@ def _packed(tree: Any) -> np.ndarray:
 class Packed:
     """`function(constants, *arguments)`, for arguments that keep their shapes from call to call.
 
-    The leaves of the result are NumPy arrays.
+    The leaves of the result are read-only NumPy arrays.
     """
 
     def __init__(self, function: Callable[..., Any], constants: Any) -> None:
@@ -74,5 +78,5 @@ def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form) 
         results.append(_Form.of(found))
         return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(found)], dtype=float)
 
-    vectors = (np.zeros(sum(map(math.prod, form.shapes))) for form in (constants, arguments))
+    vectors = (np.zeros(form.leaves[-1][1]) for form in (constants, arguments))
     return jax.jit(run).lower(*vectors).compile(ON_ONE_THREAD), results[0]

@@ -16,19 +16,26 @@ from continuum.models.rod.reduced import reduced
 from continuum.models.stepper import Stepper
 from continuum.poses import rotation_matrix
 from controllers.estimation import kalman
-from controllers.estimation.local import AXES, DIRECTION, TIP, Dynamics, Local, Supply, at_rest
+from controllers.estimation.local import (
+    AXES,
+    DIRECTION,
+    TIP,
+    Around,
+    Dynamics,
+    Local,
+    Supply,
+    at_rest,
+)
 from controllers.estimation.screening import Sensor, Verdict, screened
 from controllers.rigs.base import USUAL_LAG, Sighting
 
 # Unrest is set against this noise, as a share of the length. A better sensor counts no more.
 _NOISE = 1 / 1500
-_SWING_UNREST = 0.55  # of the speeds: in noises, at the slowest swing's rate to the power 1.5
-_DRIFT_UNREST = 0.7  # of the tip, by drift of the pressures [noises / sqrt(s)]
+_SWING_UNREST = 0.3  # of the speeds: in noises, at the slowest swing's rate to the power 1.5
+_DRIFT_UNREST = 1.5  # of the tip, by drift of the pressures [noises / sqrt(s)]
 _FASTEST_SWING = 12.0  # the filter is never quicker than for this one [rad/s]
 _PRESSURE_SMOOTHING = 0.05  # of the regulators' measured error [s]
-_TONE, _LATE = 0.15, 0.03
-_SUDDEN = [3, 3, 0.15]
-_ONSET = 0.02  # [s]
+_ONSET = 0.02  # how long a sudden change may take to show [s]
 _INSTANT = 1e-3  # [s]
 _LEVER = 0.25  # turns an orientation into distances, as a share of the length
 
@@ -39,6 +46,7 @@ class Belief(NamedTuple):
     history: kalman.History
     supply: Supply
     motion: np.ndarray  # (2, Q): the rod's shape, and its rate
+    around: Around
     local: Local
     readout: np.ndarray  # from the state to the motion, the tip's velocity and the outputs
     regulated: tuple[tuple[float, np.ndarray], ...]  # lately: times, and pressures if without error
@@ -63,7 +71,7 @@ class Estimate:
 
 
 class Estimator:
-    """Its methods are pure. A step is `predicted` and then `corrected`."""
+    """Its methods are pure. A step is `linearised`, `predicted` and then `corrected`."""
 
     def __init__(self, arm: continuum.Arm, model: Rod, swing: float, sensitivity: float) -> None:
         """`swing` is the slowest [rad/s], and `sensitivity` the tip's to pressure [m/Pa]."""
@@ -91,6 +99,7 @@ class Estimator:
             Packed(Dynamics.advance, self.dynamics),
             at_rest(model.drive, 0.0),
         )
+        self._linearise = Packed(Dynamics.linearise, self.dynamics)
         self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].motion.shape
         parts = self.dynamics.parts
         self._still, self._load, self._late = np.eye(parts.size)[-1], parts.load, parts.late
@@ -104,15 +113,15 @@ class Estimator:
         for part, values in (
             (parts.travel, (noise, 0, 0)),
             (parts.speed, (10 * noise * swing, _SWING_UNREST * noise * swing**1.5, 0)),
-            (parts.drift, np.array([5 * rough, _DRIFT_UNREST, _SUDDEN[0]]) * noise / sensitivity),
+            (parts.drift, np.array([5 * rough, _DRIFT_UNREST, 3]) * noise / sensitivity),
             (parts.gain, (0.15, 0.002, 0)),
-            (parts.tone, (_TONE, 0.002, 0)),
-            (parts.late, (_LATE, 0, 0)),
-            (parts.load, np.array([1e-3, 1e-4, _SUDDEN[2]]) * mass),
+            (parts.tone, (0.15, 0.002, 0)),
+            (parts.late, (0.03, 0, 0)),
+            (parts.load, np.array([1e-3, 1e-4, 0.15]) * mass),
             (parts.shift, np.array([15 * rough, 0.05, 0.5]) * noise),
         ):
             spreads[:, part] = np.reshape(values, (3, 1) if isinstance(part, slice) else 3)
-        spreads[2, parts.speed] = _SUDDEN[1] * noise * swing
+        spreads[2, parts.speed] = 3 * noise * swing
         self._prior, self._unrest, self._sudden = spreads**2
 
     def start(self, time: float, *, measures_pressure: bool) -> Belief:
@@ -125,18 +134,26 @@ class Estimator:
             np.array([self._rest, 0 * self._rest]),
         )
         mean, zeros, unit = self._still, supply.error, np.eye(parts.size)
-        _, local, table = self._advance(supply, zeros, _INSTANT, mean, motion)
+        around = self._linearise(supply.felt, mean, motion, 0.0)
+        _, local, table = self._advance(around, supply, zeros, _INSTANT)
         outputs = table[parts.size + motion.size + 3 :]
         began = time + self.lead - _INSTANT
         first = kalman.Tick(began, unit, 0 * mean, outputs, mean, np.diag(self._prior))
-        belief = Belief((first,), supply, motion, local, table, (), {}, None)
+        belief = Belief((first,), supply, motion, around, local, table, ((began, zeros),), {}, None)
         return self.predicted(belief, zeros, time)
+
+    def linearised(self, belief: Belief, ahead: float) -> Belief:
+        """About the shape that the arm will have in `ahead` [s]."""
+        mean = belief.history[-1].mean
+        return belief._replace(
+            around=self._linearise(belief.supply.felt, mean, belief.motion, ahead)
+        )
 
     def predicted(self, belief: Belief, commands: np.ndarray, time: float) -> Belief:
         """At `time`, if the commands until then have this mean. It must be `corrected` next."""
         last, size = belief.history[-1], len(self._prior)
         dt = max(time + self.lead - last.time, _INSTANT)
-        supply, local, table = self._advance(belief.supply, commands, dt, last.mean, belief.motion)
+        supply, local, table = self._advance(belief.around, belief.supply, commands, dt)
         if not math.isfinite(table.sum()):
             raise ConvergenceError(
                 f"the estimator lost the arm at {time:.2f} s. Calibrate again, or slow the path."
@@ -151,12 +168,12 @@ class Estimator:
         self,
         belief: Belief,
         commands: np.ndarray,
-        pressures: np.ndarray,
+        measured: tuple[float, np.ndarray],
         sightings: Sequence[Sighting],
         *,
         stamped: bool = True,
     ) -> Estimate:
-        """With the last commands, the measured pressures (NaN if unknown), and new sightings.
+        """With the last commands, a time and the pressures then (NaN if unknown), and sightings.
 
         If tips are not `stamped` at their capture, how late they are is estimated.
         """
@@ -178,7 +195,7 @@ class Estimator:
             commands=commands,
             seen=belief.seen and belief.seen.value,
             seen_time=belief.seen.time if belief.seen else -math.inf,
-            _belief=self._with_pressures(belief, pressures),
+            _belief=self._with_pressures(belief, *measured),
         )
 
     def _with_sighting(
@@ -230,14 +247,17 @@ class Estimator:
         turns = lever / 2 * np.hstack([np.cross(np.eye(3), axis) for axis in axes])
         return turns @ rows, np.zeros(3), None if noise is None else lever**2 * noise
 
-    def _with_pressures(self, belief: Belief, measured: np.ndarray) -> Belief:
+    def _with_pressures(self, belief: Belief, when: float, measured: np.ndarray) -> Belief:
         """What the regulators give beyond their model is taken to last."""
-        supply, time = belief.supply, belief.history[-1].time
-        regulated, error, dt = supply.drive.regulated, supply.error, time - belief.history[-2].time
-        recent = (*belief.regulated, (time, regulated - error))
-        while len(recent) > 1 and recent[0][0] < time - self._fit.regulator_delay - dt / 2:
+        supply, (before, now) = belief.supply, belief.history[-2:]
+        regulated, error, dt = supply.drive.regulated, supply.error, now.time - before.time
+        recent, when = (*belief.regulated, (now.time, regulated - error)), when + self.lead
+        when -= self._fit.regulator_delay
+        while len(recent) > 2 and recent[1][0] <= when:
             recent = recent[1:]
-        change = (measured - self._offsets) / self._gains - recent[0][1] - error
+        (start, first), (end, second) = recent[:2]
+        expected = first + min(max((when - start) / (end - start), 0), 1) * (second - first)
+        change = (measured - self._offsets) / self._gains - expected - error
         change = np.where(np.isfinite(change), change, 0.0) * -math.expm1(-dt / _PRESSURE_SMOOTHING)
         drive = supply.drive._replace(regulated=regulated + change)
         return belief._replace(

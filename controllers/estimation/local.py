@@ -1,4 +1,4 @@
-"""The calibrated arm as a linear system about its present shape, made afresh at every step."""
+"""The calibrated arm as a linear system about its present shape, made afresh as it moves."""
 
 from typing import Any, NamedTuple
 
@@ -62,6 +62,16 @@ class Local(NamedTuple):
     pose: Array  # (6, n)
 
 
+class Around(NamedTuple):
+    """The arm about one shape."""
+
+    near: Nearby
+    shape: Array
+    inputs: Array  # there: the acting pressures, the load, the tone, and 0
+    values: Array  # (k,): the outputs there
+    slopes: Array  # (k, modes + inputs)
+
+
 class Dynamics(NamedTuple):
     """A calibrated arm, with points on it: the tracked marker, and then any others."""
 
@@ -78,28 +88,31 @@ class Dynamics(NamedTuple):
     def drive_of(self, supply: Supply) -> Drive:
         return self.drive._replace(regulator_lag=supply.regulator_lag)
 
-    def advance(
-        self, supply: Supply, commands: Array, dt: Array, state: Array, motion: Array
-    ) -> tuple[Supply, Local, Array]:
-        """Over `dt`, from the filter's `state` (n,) and the shape and its rate (2, Q) before it.
+    def linearise(self, felt: Array, state: Array, motion: Array, ahead: Array) -> Around:
+        """About the shape that `motion` (2, Q) comes to in `ahead` [s]. `state` is the filter's."""
+        parts, shape = self.parts, motion[0] + ahead * motion[1]
+        acting, load = _effective(parts, felt) @ state, state[parts.load]
+        tone = jnp.clip(state[parts.tone], -0.6, 1.5)
+        near = self.arm.near(motion.at[0].set(shape), acting, load, 1 + tone)
+        inputs = jnp.append(acting, jnp.array([load, tone, 0.0]))
+        return Around(near, shape, inputs, *self._outputs(near))
 
-        The table's rows act on the new state, apart from the first n, which lead to it. After them
-        come the shape, its rate, the tip's velocity and the outputs.
+    def advance(
+        self, around: Around, supply: Supply, commands: Array, dt: Array
+    ) -> tuple[Supply, Local, Array]:
+        """Over `dt` [s]. The table's first n rows lead from the filter's last state to its new one.
+
+        The others act on that: the shape, its rate, the tip's velocity and the outputs.
         """
         parts, unit = self.parts, np.eye(self.parts.size)
+        near, shape, centre, values, slopes = around
         drive, acting = self.drive_of(supply).step(supply.drive, commands + supply.error, dt)
         mean = (supply.acting + acting) / 2
         felt = follow(supply.felt, mean, acting, self.retardation, dt)[1]
 
-        shape, around = motion[0] + dt * motion[1], _effective(parts, felt) @ state
-        load, tone = state[parts.load], jnp.clip(state[parts.tone], -0.6, 1.5)
-        near = self.arm.near(motion.at[0].set(shape), around, load, 1 + tone)
-
-        changes = unit[parts.load] - load * unit[-1], unit[parts.tone] - tone * unit[-1]
-
         def inputs(pressures: Array) -> Array:
-            change = _effective(parts, pressures) - jnp.outer(around, unit[-1])
-            return jnp.vstack([change, *changes, unit[-1]])
+            whole = jnp.vstack([_effective(parts, pressures), unit[[parts.load, parts.tone, -1]]])
+            return whole - jnp.outer(centre, unit[-1])
 
         origin = jnp.outer(self.arm.measures @ shape, unit[-1])
         z, rate = near.shares @ (unit[parts.travel] - origin), near.shares @ unit[parts.speed]
@@ -115,7 +128,6 @@ class Dynamics(NamedTuple):
             unit[parts.drift.start :],
         ]
 
-        values, slopes = self._outputs(near)
         still = jnp.outer(values, unit[-1]) + slopes[:, len(z) :] @ inputs(felt)
         still += _shifted_rows(len(values)) @ unit[parts.shift]
         shapes = jnp.outer(shape, unit[-1]) + near.shapes @ jnp.vstack([z, inputs(felt)])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import daqp
 import jax
 import numpy as np
+import scipy.linalg
 from jax import Array
 
 from continuum.errors import ConvergenceError
@@ -22,11 +23,11 @@ from controllers.rigs.base import Valves
 
 # A change of pressure that would move the tip at some speed costs as much as the error that this
 # speed would make in this time: a share of a radian of the slowest swing, but not under the second.
-_CALM, _LEAST_CALM = 0.35, 0.04
+_CALM, _LEAST_CALM = 0.28, 0.032
 _HOMING = 0.007  # the weight that brings spare freedom back to the plan, against the tip's
 _POINTING = 0.15  # the lever that turns an error of direction into a distance, over the length
 _MOST_ITERATIONS = 80  # bounds a solve's time. What it has found by then starts the next one
-_PATIENCE = 25  # solves that may fail in a row
+_PATIENCE = 15  # solves that may fail in a row
 
 Shifts = Callable[[np.ndarray], np.ndarray]
 
@@ -143,6 +144,11 @@ class Predictive:
         first, later = self._changes[0], self._changes[1:].ravel()
         upper = np.concatenate([np.minimum(last + first, 1), np.ones(len(later)), later])
         lower = np.concatenate([np.maximum(last - first, 0), np.zeros(len(later)), -later])
+        # Mostly no limit is met, and the plain minimum costs a fraction of the solver's set-up.
+        _, found, failed = scipy.linalg.lapack.dposv(hessian, -gradient)
+        values = np.concatenate([found, self._rates @ found])
+        if not failed and (values <= upper).all() and (values >= lower).all():
+            return found.reshape(-1, len(last)), 0 * multipliers
         scale = 1 / hessian[0, 0]  # the solver's tolerances are absolute
         found, _, flag, details = daqp.solve(
             scale * hessian,

@@ -7,6 +7,7 @@ import continuum
 from continuum.errors import InputError, warn
 from continuum.files.disk import PathLike
 from controllers.estimation.estimator import Estimator
+from controllers.estimation.observer import Observer
 from controllers.laws.base import Controller
 from controllers.laws.feedforward import Ahead, Playback, feedforward_for
 from controllers.laws.learning import Learning
@@ -97,6 +98,8 @@ def pilot_for(
         law = Predictive(traits, valves, dt, estimator, forward, None if stream else plan)
         if repeatable:
             law = Learning(law, traits, repeatable, learned)
-    pilot = Pilot(law, plan, valves, dt, estimator, Supervisor(traits), stream)
+    pilot = Pilot(
+        law, plan, valves, dt, Observer(estimator, valves.limits, dt), Supervisor(traits), stream
+    )
     pilot.rehearse(with_controller=isinstance(controller, str))
     return pilot

@@ -4,10 +4,13 @@ import warnings
 from continuum.errors import SoftarmWarning
 from experiments.cli import configure_jax
 
+_CONTROL = ("tracking", "disturbances", "robustness", "fem-plant", "real-arms")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument("study", choices=["fidelity", "ik", "solvers", "remote-centre"])
+    parser.add_argument("study", choices=["fidelity", "ik", "solvers", "remote-centre", *_CONTROL])
+    parser.add_argument("--plants", type=int, default=100, help="robustness")
     parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
     parser.add_argument("--models", nargs="+", default=["rod", "surrogate"], help="ik")
     parser.add_argument("--segments", nargs="+", type=int, default=[1, 3, 6, 10], help="ik")
@@ -17,7 +20,12 @@ def main() -> None:
     warnings.simplefilter("once", SoftarmWarning)
     from experiments.benchmarks import inverse
 
-    if chosen.study == "fidelity":
+    if chosen.study in _CONTROL:
+        from experiments.benchmarks import control
+
+        options = [chosen.plants] if chosen.study == "robustness" else []
+        getattr(control, chosen.study.replace("-", "_"))(*options)
+    elif chosen.study == "fidelity":
         from experiments.benchmarks import fidelity
 
         for name in chosen.arms:

@@ -16,8 +16,8 @@ from continuum.models.rod.sizing import slowest_swing
 
 _MODES = 6  # the faster ones are lumped into one that only lags
 _TIP_WEIGHT = 10.0  # in matching a mode by a static shape, against the whole arm's 1
-_LONGEST = 10  # swings that a step is remembered for: by then, its phase is lost
-_MOST_TAPS = 600
+_LONGEST = 40  # swings that a step is remembered for. Fewer would pass for damping of about 1%
+_MOST_TAPS = 1500
 
 _linearised = jax.jit(lambda model, pressures: model.linearised(pressures))
 
