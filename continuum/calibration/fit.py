@@ -24,6 +24,7 @@ from continuum.calibration.prediction.acting import at_samples
 from continuum.calibration.prediction.parameters import Space
 from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
 from continuum.calibration.prediction.sensors import unplaced
+from continuum.calibration.prediction.swing import Swing
 from continuum.calibration.record import calibration_of
 from continuum.calibration.regulator import Regulator, fit_regulator
 from continuum.calibration.scoring import Comparison, prepared, rms, simulated
@@ -157,14 +158,24 @@ def _start(
     if regulator:
         drive = drive._replace(regulator_lag=regulator.lag, delay=regulator.delay)
     space = Space(len(arm.chain), arm.channels, len(layout.markers))
-    # Slightly uneven, so that an arm that buckles has a way to fall.
-    typical = rows.program.mean() + np.linspace(0, 100, arm.channels)
-    unchanged, sensors = space.unpack(np.zeros(space.size))[0], unplaced(layout)
-    with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds
-        pool.submit(at_rest, unchanged, model, sensors, layout, typical[None])
-        swing = swing_of(model, unchanged, typical[None])
+    swing, sensors = first_swing(model, layout, rows.program.mean()), unplaced(layout)
     pose = np.zeros(len(samples.time), dtype=int)
     return Predictor(model, drive, sensors, layout, space, samples, swing, pose, 0.7), rows
+
+
+def first_swing(model: Model, layout: Layout, pressure: float) -> Swing:
+    """Of the arm as its file has it, with every channel near `pressure` [Pa].
+
+    It also compiles most of what a fit runs, so it may be called ahead of one.
+    """
+    channels = len(model.limits)
+    space = Space(len(model.body.length), channels, len(layout.markers))
+    unchanged = space.unpack(np.zeros(space.size))[0]
+    # Slightly uneven, so that an arm that buckles has a way to fall.
+    typical = pressure + np.linspace(0, 100, channels)
+    with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds
+        pool.submit(at_rest, unchanged, model, unplaced(layout), layout, typical[None])
+        return swing_of(model, unchanged, typical[None])
 
 
 def _latency(excerpts: list[Excerpt]) -> float:

@@ -1,5 +1,7 @@
 """From an arm to a model."""
 
+import functools
+
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,9 +44,25 @@ def model(
             "ballooning, so calibrate, or build a surrogate, before you rely on it."
         )
 
-    fit = arm.fit
+    if kind == "pcc" and force.any():
+        raise InputError("the pcc model cannot carry a tip force. Use the rod.")
+    built = _built(arm, kind, tuple(force), refine)
+    if isinstance(built, Rod):
+        body = jax.device_get(built.body)
+        warn_of_loads(arm, laws, np.asarray(body.tip_force))
+        if min(body.gravity[2], body.tip_force[2]) < 0 and not stands_straight(built):
+            warn(
+                "the straight arm buckles under its weight and tip load. Its stable poses are fallen."
+            )
+    return built
+
+
+# The same arm gives the same object, and so keeps what inverse kinematics has learned of it.
+@functools.lru_cache(maxsize=8)
+def _built(arm: Arm, kind: str, force: tuple[float, ...], refine: int) -> Model:
+    fit, laws = arm.fit, laws_of(arm) if kind == "surrogate" else []
     frame = Frame._make([rotation_matrix(fit.rotation), np.array(fit.origin), np.array(fit.marker)])
-    body = body_of(arm, np.asarray(frame.rotation).T @ force)
+    body = body_of(arm, np.asarray(frame.rotation).T @ np.array(force))
     outline = Outline(
         pieces=tuple(length for s in arm.chain for length in (s.length, s.cap.length)),
         radii=tuple(segment.radius for segment in arm.chain),
@@ -54,15 +72,9 @@ def model(
         trusted=trusted_pressures(arm, laws),
     )
     if kind == "pcc":
-        if force.any():
-            raise InputError("the pcc model cannot carry a tip force. Use the rod.")
         return jax.device_put(PCC(body, drive_of(arm), frame, outline))
 
     least = [law.degree for law in laws] or [0] * len(arm.chain)
     resolution = choose_resolution(body, arm.limits, refine, least)
     weights = weights_of(laws) if laws else None
-    rod = jax.device_put(Rod(body, drive_of(arm), frame, outline, resolution, weights))
-    warn_of_loads(arm, laws, np.asarray(body.tip_force))
-    if min(body.gravity[2], body.tip_force[2]) < 0 and not stands_straight(rod):
-        warn("the straight arm buckles under its weight and tip load. Its stable poses are fallen.")
-    return rod
+    return jax.device_put(Rod(body, drive_of(arm), frame, outline, resolution, weights))

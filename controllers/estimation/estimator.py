@@ -158,9 +158,11 @@ class Estimator:
             raise ConvergenceError(
                 f"the estimator lost the arm at {time:.2f} s. Calibrate again, or slow the path."
             )
-        outputs = table[size + belief.motion.size + 3 :]
+        outputs, tip = table[size + belief.motion.size + 3 :], belief.sensors.get("tip")
+        # A noisier sensor slows the filter, but by less than its noise alone would.
+        coarseness = max(math.sqrt(tip.variance) / (_NOISE * self._length), 1.0) if tip else 1.0
         history = kalman.extended(
-            belief.history, last.time + dt, table[:size], self._unrest * dt, outputs
+            belief.history, last.time + dt, table[:size], self._unrest * dt * coarseness, outputs
         )
         return belief._replace(history=history, supply=supply, local=local, readout=table[size:])
 

@@ -39,11 +39,12 @@ def quadratic(
     knots: Array,
     aims: Array,
     forward: Array,
+    prices: Array,
 ) -> tuple[Array, Array, Array]:
     """The Hessian (K C, K C), the gradient at zero, and the shortfall.
 
     `knots` (1 + K, C) are the last solution, and `forward` the feedforward at their times. `aims`
-    (STEPS, O) are the outputs that are wanted. The shortfall is the last solution's least error of
+    (STEPS, O) are the outputs that are wanted, and `prices` (C, C) weigh the effort. The shortfall is the last solution's least error of
     the tip over the horizon's second half [m].
     """
     horizon, dynamics = constants
@@ -78,9 +79,9 @@ def quadratic(
 
     slopes = jnp.einsum("nkl,loc->nokc", horizon.moves, answers * horizon.weights[:, None])
     slopes = slopes.reshape(STEPS * outputs, -1)
-    hessian = slopes.T @ slopes + jnp.kron(horizon.effort[1:, 1:], np.eye(channels))
+    hessian = slopes.T @ slopes + jnp.kron(horizon.effort[1:, 1:], prices)
     gradient = (errors * horizon.weights).ravel() @ slopes
-    gradient += (horizon.effort[1:] @ (knots - forward / gain)).ravel()
+    gradient += (horizon.effort[1:] @ (knots - forward / gain) @ prices).ravel()
     shortfall = jnp.linalg.norm(errors[STEPS // 2 :, :3], axis=1).min()
     return hessian, gradient - hessian @ knots[1:].ravel(), shortfall
 

@@ -24,6 +24,7 @@ from controllers.rigs.base import Valves
 # A change of pressure that would move the tip at some speed costs as much as the error that this
 # speed would make in this time: a share of a radian of the slowest swing, but not under the second.
 _CALM, _LEAST_CALM = 0.28, 0.032
+_CHEAPEST = 0.04  # of that cost, for a way in which the tip hardly moves
 _HOMING = 0.007  # the weight that brings spare freedom back to the plan, against the tip's
 _POINTING = 0.15  # the lever that turns an error of direction into a distance, over the length
 _MOST_ITERATIONS = 80  # bounds a solve's time. What it has found by then starts the next one
@@ -119,9 +120,9 @@ class Predictive:
         if self._pointing:
             aims = np.hstack([aims, plan.direction_at(ahead[1:])])
         forward = self._feedforward.at(reference, self._knots) / self._limits
-        belief = estimate._belief
+        prices, belief = _prices(reference.jacobian() * self._limits), estimate._belief
         hessian, gradient, shortfall = self._quadratic(
-            belief.local, belief.history[-1].mean, belief.supply, knots, aims, forward
+            belief.local, belief.history[-1].mean, belief.supply, knots, aims, forward, prices
         )
 
         found, multipliers = self._solve(hessian, gradient, last, state.multipliers)
@@ -162,6 +163,13 @@ class Predictive:
         solved = flag == 1 and np.isfinite(found).all()
         multipliers = details["lam"] if np.isfinite(details["lam"]).all() else 0 * multipliers
         return found.reshape(-1, len(last)) if solved else None, multipliers
+
+
+def _prices(jacobian: np.ndarray) -> np.ndarray:
+    """(channels, channels). Ways in which the tip moves weakly are cheaper, or they would be slow."""
+    _, gains, ways = np.linalg.svd(jacobian, full_matrices=False)
+    discounts = 1 - np.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
+    return np.eye(ways.shape[1]) - ways.T * discounts @ ways
 
 
 def _in_acting_pressures(plan: Plan, drive: Drive) -> Plan:

@@ -11,7 +11,7 @@ from controllers.laws.base import Reference
 from controllers.laws.feedforward import Playback
 
 _STALE = 0.3  # a position older than this no longer steers [s]
-_WEAKEST = 0.02  # directions weaker than this share of the strongest are left mostly alone
+_WEAKEST = 0.1  # directions weaker than this share of the strongest are left mostly alone
 
 
 def damped_inverse(jacobian: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -34,11 +34,14 @@ class Feedback:
     feedforward: Playback
     gain: float  # [1/s]
     filter: np.ndarray  # second-order sections at the loop's rate
-    limits: np.ndarray  # (channels,) [Pa]
     dt: float  # [s]
+    # The pressure law, in tables (channels, n) from zero to each limit.
+    pressures: np.ndarray  # [Pa]
+    slopes: np.ndarray
+    acting: np.ndarray  # [Pa]
 
     def start(self) -> FeedbackState:
-        return FeedbackState(np.zeros_like(self.limits), np.zeros((len(self.filter), 2, 3)))
+        return FeedbackState(np.zeros(len(self.slopes)), np.zeros((len(self.filter), 2, 3)))
 
     def step(
         self, state: FeedbackState, reference: Reference, estimate: Estimate
@@ -48,14 +51,22 @@ class Feedback:
         if now - estimate.seen_time < _STALE:
             error = plan.target_at(estimate.seen_time) - estimate.seen
         filtered, memory = scipy.signal.sosfilt(self.filter, error[None], axis=0, zi=state.memory)
-        planned = self.feedforward.at(reference, 0.0)
 
-        move, jacobian = self.gain * self.dt * filtered[0], plan.jacobian_at(now)
-        wanted = planned + state.correction + damped_inverse(jacobian, self.limits) @ move
-        free = (wanted >= 0) & (wanted <= self.limits)
+        # The correction is kept in acting pressures, as a chamber that feedback has moved far from
+        # the plan may answer several times as strongly.
+        planned = _each(self.feedforward.at(reference, 0.0), self.pressures, self.acting)
+        jacobian = reference.jacobian() / _each(reference.pressures(), self.pressures, self.slopes)
+        move, highest = self.gain * self.dt * filtered[0], self.acting[:, -1]
+        wanted = planned + state.correction + damped_inverse(jacobian, highest) @ move
+        free = (wanted >= 0) & (wanted <= highest)
         if not free.all():
-            spread = damped_inverse(jacobian * free, self.limits) @ move
+            spread = damped_inverse(jacobian * free, highest) @ move
             wanted = np.where(free, planned + state.correction + spread, wanted)
-        pressures = np.clip(wanted, 0, self.limits)
+        acting = np.clip(wanted, 0, highest)
         # Keeping only what was really sent leaves nothing to wind up.
-        return FeedbackState(pressures - planned, memory), pressures
+        return FeedbackState(acting - planned, memory), _each(acting, self.acting, self.pressures)
+
+
+def _each(values: np.ndarray, known: np.ndarray, results: np.ndarray) -> np.ndarray:
+    """Look each channel's value up in its own row of two tables."""
+    return np.array(list(map(np.interp, values, known, results)))

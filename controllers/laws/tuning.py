@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy.integrate
 import scipy.linalg
 import scipy.signal
 
 import continuum
+from continuum.arm.fitted import KNOTS
 from controllers.laws.feedforward import Playback
 from controllers.laws.simple import Feedback, damped_inverse
 from controllers.laws.traits import pressure_lag
@@ -69,7 +71,11 @@ def tune(
     ]
     gains = [_highest_gain(loops * np.polyval(b, s) / np.polyval(a, s)) for b, a in candidates]
     sections = scipy.signal.tf2sos(*scipy.signal.bilinear(*candidates[np.argmax(gains)], 1 / dt))
-    return Feedback(feedforward, min(max(gains), 10.0), sections, limits, dt)
+    pressures, knots = np.outer(limits, np.linspace(0, 1, 64)), np.array(KNOTS)
+    laws = zip(pressures / arm.fit.fitted_up_to, arm.fit.channels, strict=True)
+    slopes = np.array([np.interp(shares, knots, channel.slopes) for shares, channel in laws])
+    acting = scipy.integrate.cumulative_trapezoid(slopes, pressures, initial=0)
+    return Feedback(feedforward, min(max(gains), 10.0), sections, dt, pressures, slopes, acting)
 
 
 def _modes(rod: continuum.Model, pressures: np.ndarray, limits: np.ndarray) -> _Modes:

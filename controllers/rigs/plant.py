@@ -2,6 +2,7 @@
 
 import collections
 import math
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def plant_of(arm: continuum.Arm, seed: int | None) -> SimulatedPlant:
 def plant_model(arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float) -> continuum.Model:
     basis = arm.model_copy(update={"calibration": plant.basis}).fit
     errors = np.random.default_rng(plant.seed).uniform(-1, 1, (arm.channels, 2))
-    changes = {
+    changes: dict[str, Any] = {
         "segments": tuple(
             fit.model_copy(update={"stiffness": fit.stiffness * _SOFTENING})
             for fit in basis.segments
@@ -50,11 +51,13 @@ def plant_model(arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float)
         "regulator_delay": 0.0,
         "lag": basis.lag + max(basis.delay, 0.0),
         "delay": 0.0,
-        "creep": _CREEP,
-        "creep_time": _CREEP_TIME,
-        "hysteresis": _HYSTERESIS,
-        "hysteresis_width": _HYSTERESIS_WIDTH * arm.limits.min(),
     }
+    # An arm that was fitted with more of either keeps its own.
+    if basis.creep < _CREEP:
+        changes |= {"creep": _CREEP, "creep_time": _CREEP_TIME}
+    width = _HYSTERESIS_WIDTH * arm.limits.min()
+    if basis.hysteresis * basis.hysteresis_width < _HYSTERESIS * width:
+        changes |= {"hysteresis": _HYSTERESIS, "hysteresis_width": width}
     changed = arm.model_copy(update={"calibration": basis.model_copy(update=changes)})
     return continuum.model(changed)
 

@@ -71,9 +71,11 @@ class Supervisor:
             )
         self._samples.append(np.concatenate([[time], error, target]))
         if time - self._samples[0][0] >= self._window:
-            variances = np.var(self._samples, axis=0)
-            self._swings.append(math.sqrt(variances[1:4].sum()))
-            self._moves.append(math.sqrt(variances[4:].sum()))
+            samples = self._samples - np.mean(self._samples, axis=0)
+            times, errors, targets = samples[:, :1], samples[:, 1:4], samples[:, 4:]
+            errors -= times * (times.T @ errors) / (times.T @ times)  # a drift is no oscillation
+            self._swings.append(math.sqrt((errors**2).sum(1).mean()))
+            self._moves.append(math.sqrt((targets**2).sum(1).mean()))
             self._samples.clear()
             self._check_swings(time)
 

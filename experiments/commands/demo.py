@@ -1,7 +1,9 @@
 """The demo command: the whole job, on the simulated rig."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,28 +33,15 @@ def demo(
         raise InputError(f"{folder}: is not empty, and is kept. Name a new folder.")
     arm_file = folder / "arm.toml"
     write_atomically(arm_file, continuum.example_file("three-segment-surrogate").read_bytes())
-    arm = continuum.load_arm(arm_file)
 
-    say("1/3 Recording a simulated three-segment arm, which differs from its arm file")
-    with progress("recording") as report:
-        log = controllers.record_calibration(
-            arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
-        )
-    say("2/3 Calibrating")
-    fit = fit_and_save(arm_file, [log], folder / "fitted.toml")
-    say("3/3 Tracking a circle, three ways")
-    path, runs = controllers.named_path(fit.arm, "circle", laps=1), {}
-    for name, used, controller in (
-        ("open loop", arm, "open-loop"),
-        ("calibrated", fit.arm, "open-loop"),
-        ("closed loop", fit.arm, "predictive"),
-    ):
-        with progress(name) as report:
-            place = folder / name.replace(" ", "-")
-            runs[name] = controllers.track(
-                used, path, "sim", place, controller=controller, seed=seed, progress=report
-            )
-        save_results(runs[name])
+    # A second thread compiles for the later stages, and makes the runs that it already can.
+    aside = ThreadPoolExecutor(1)
+    try:
+        fit, runs = _stages(aside, arm_file, folder, seed)
+    finally:
+        aside.shutdown(cancel_futures=True)
+    for run in runs.values():
+        save_results(run)
     page = write_demo_report(folder, fit, runs)
 
     errors = {name: in_mm(run.true_rms) for name, run in runs.items()}
@@ -61,3 +50,52 @@ def demo(
         ["RMS tip error on a 30 mm-radius circle (simulated):", *rows, f"Report: {page}"]
     )
     show_result({"true_rms_mm": errors, "report": str(page)}, text, as_json)
+
+
+def _stages(
+    aside: ThreadPoolExecutor, arm_file: Path, folder: Path, seed: int | None
+) -> tuple["continuum.Fit", dict[str, "controllers.Run"]]:
+    import jax
+
+    from continuum.calibration.data.tracks import Layout
+    from continuum.calibration.fit import first_swing
+
+    arm = continuum.load_arm(arm_file)
+    aside.submit(first_swing, jax.device_get(continuum.model(arm)), Layout(arm.length / 2), 0.0)
+    circle = aside.submit(controllers.named_path, arm, "circle", laps=1)
+
+    def track(
+        name: str, used: "continuum.Arm", controller: str, **options: Any
+    ) -> "controllers.Run":
+        place = folder / name.replace(" ", "-")
+        return controllers.track(
+            used, circle.result(), "sim", place, controller=controller, seed=seed, **options
+        )
+
+    say("1/3 Recording a simulated three-segment arm, which differs from its arm file")
+    with progress("recording") as report:
+        log = controllers.record_calibration(
+            arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
+        )
+    blind = aside.submit(track, "open loop", arm, "open-loop")
+    aside.submit(_compile_controller, arm, circle.result)
+    say("2/3 Calibrating")
+    fit = fit_and_save(arm_file, [log], folder / "fitted.toml")
+    say("3/3 Tracking a circle, three ways")
+    controllers.named_path(fit.arm)  # what inverse kinematics learns here serves both threads
+    calibrated = aside.submit(track, "calibrated", fit.arm, "open-loop")
+    with progress("closed loop") as report:
+        closed = track("closed loop", fit.arm, "predictive", progress=report)
+    return fit, {
+        "open loop": blind.result(),
+        "calibrated": calibrated.result(),
+        "closed loop": closed,
+    }
+
+
+def _compile_controller(arm: "continuum.Arm", path: Callable[[], "controllers.Path"]) -> None:
+    from controllers.rigs.base import Valves
+    from controllers.running.preparation import course_for, pilot_for
+
+    valves = Valves(arm.limits, 4 * arm.limits)
+    pilot_for(course_for(arm, continuum.model(arm), valves, path()), "predictive", 0.01)
