@@ -17,7 +17,7 @@ COAST, HOLD = (
 _RESUME = 1.0  # after a hold, control comes back over this time [s]
 _RUNAWAY, _RUNAWAY_TIME = 0.2, 1.0  # a share of the length, for this long [s]
 _GROWTH, _SWINGS = 1.1, 3  # an oscillation grows by this factor, so many swings running
-_SMALL_SWING, _WILD_SWING = 0.015, 0.06  # RMS, as shares of the length, beyond the path's own
+_SMALL_SWING, _WILD_SWING = 0.012, 0.06  # RMS, as shares of the length, beyond the path's own
 
 
 class Supervisor:
@@ -84,7 +84,7 @@ class Supervisor:
         swings, excused = np.array(self._swings), max(self._moves)
         growing = (swings[1:] > _GROWTH * swings[:-1]).all()
         if len(swings) > _SWINGS and (
-            (growing and swings[-1] > _SMALL_SWING * self._length + excused / 2)
+            (growing and swings[-2] > _SMALL_SWING * self._length + excused / 2)
             or swings[1:].min() > _WILD_SWING * self._length + 2 * excused
         ):
             raise RigError(

@@ -26,7 +26,7 @@ def test_named_paths_are_in_reach_and_led_into_smoothly(arm, shape):
 
 def test_feedback_beats_feedforward_on_a_plant_that_is_not_the_model(arm, tmp_path):
     path = controllers.named_path(arm, laps=1)
-    blind = controllers.track(arm, path, "sim", tmp_path / "a", feedback=False, seed=3)
+    blind = controllers.track(arm, path, "sim", tmp_path / "a", controller="open-loop", seed=3)
     seeing = controllers.track(arm, path, "sim", tmp_path / "b", seed=3)
     assert seeing.true_rms < 0.01 * arm.length < 0.03 * arm.length < blind.true_rms
     assert seeing.rms == pytest.approx(np.hypot(seeing.true_rms, 0.2e-3 * np.sqrt(3)), rel=0.1)
@@ -56,7 +56,7 @@ def test_reach_is_checked_before_any_air_flows(arm, tmp_path):
         [0, 1.001, 1.002, 1.003, 2], [inside, inside, [0, 0, 0.5], inside, inside]
     )
     with pytest.raises(continuum.ReachError, match=r"At 1.00 s"):
-        controllers.track(arm, spike, rig, tmp_path / "run", feedback=False)
+        controllers.track(arm, spike, rig, tmp_path / "run", controller="open-loop")
     assert rig.vented
     assert not (tmp_path / "run").exists()
 
