@@ -14,6 +14,7 @@ from experiments.commands import (
     arms,
     cad,
     calibration,
+    cameras,
     demo,
     hardware,
     inverse,
@@ -61,6 +62,13 @@ firmware_commands = typer.Typer(
 )
 firmware_commands.command()(hardware.build)
 firmware_commands.command()(hardware.flash)
+camera_commands = typer.Typer(
+    help="Print markers, calibrate cameras, and see what they detect.", no_args_is_help=True
+)
+camera_commands.command("print")(cameras.print_sheets)
+for command in (cameras.calibrate, cameras.convert, cameras.preview, cameras.log):
+    camera_commands.command()(command)
+app.add_typer(camera_commands, name="camera")
 app.add_typer(firmware_commands, name="firmware")
 
 

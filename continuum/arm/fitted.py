@@ -6,6 +6,7 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import Field
 
+from continuum.arm.bend import BendFit
 from continuum.errors import InputError
 from continuum.files.schema import Angle, Duration, Length, Pressure, Table
 
@@ -81,6 +82,8 @@ class Calibration(Table):
     origin: Point = (0.0, 0.0, 0.0)
     marker: Point = (0.0, 0.0, 0.0)  # from the tip, in the tip's frame
     marker_rotation: Quaternion | None = None  # of a logged orientation, in the tip's frame
+    # Where orientations are logged in a frame of their own: the world frame, as that one sees it.
+    orientation_frame: Quaternion | None = None
     regulator_delay: Lag = 0.0  # from a command to the first change of the measured pressure
     regulator_lag: Lag = 0.0
     lag: Lag = 0.0  # from the measured pressure to the chamber
@@ -90,6 +93,8 @@ class Calibration(Table):
     # From a logged pressure to the first logged motion. Negative where pressures are logged late.
     delay: Annotated[Duration, Field(ge=-MAX_LEAD)] = 0.0
     latency: Lag = 0.0  # from a position's capture to its arrival, where the logs tell both
+    # From a frame's exposure to its arrival, where the logs tell only the arrival.
+    camera_delay: Lag = 0.0
     damping: Factor = 1.0  # on every segment's viscosity over modulus
     creep: Share = 0.0  # of the response comes late, with the time constant `creep_time`
     creep_time: Lag = 0.0
@@ -102,6 +107,7 @@ class Calibration(Table):
     channels: tuple[ChannelFit, ...]
     markers: tuple[MarkerFit, ...] = ()
     residual: Annotated[tuple[Bump, ...], Field(max_length=BUMPS)] = ()
+    bend: BendFit | None = None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -112,6 +118,8 @@ class Calibration(Table):
             raise InputError(
                 f"each residual's centre and added need {count} pressures, one for each channel."
             )
+        if self.bend and not self.bend.suits(count):
+            raise InputError("bend.weights do not suit this arm's channels. Calibrate again.")
         return self
 
 

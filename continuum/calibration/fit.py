@@ -5,18 +5,21 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from continuum.arm.description import Arm
+from continuum.arm.fitted import Calibration
+from continuum.calibration.bend import fit_bend
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
 from continuum.calibration.data.samples import Samples, driven_channels, names_of, samples_of
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.estimates import Estimate, estimates_of, regulator_estimates
 from continuum.calibration.fitting import stages
 from continuum.calibration.fitting.first_guess import align
+from continuum.calibration.fitting.placement import own_frame
 from continuum.calibration.fitting.priors import OPTIONAL, RESIDUAL
 from continuum.calibration.fitting.search import HoseSearch
 from continuum.calibration.fitting.solver import Trial
@@ -25,7 +28,7 @@ from continuum.calibration.prediction.parameters import Space
 from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
 from continuum.calibration.prediction.sensors import unplaced
 from continuum.calibration.prediction.swing import Swing
-from continuum.calibration.record import calibration_of
+from continuum.calibration.record import calibration_of, quaternion_of
 from continuum.calibration.regulator import Regulator, fit_regulator
 from continuum.calibration.scoring import Comparison, prepared, rms, simulated
 from continuum.errors import SoftarmWarning, warn
@@ -71,7 +74,9 @@ def calibrate(
     logs, layout = prepared(rough, logs, np.full(arm.channels, rough.limits.max(initial=0)))
     excerpts = excerpts_of(logs, rough.rig_limits)
     driven, regulator = driven_channels(excerpts, rough.rig_limits), fit_regulator(excerpts)
-    stamped = regulator is not None and all(log.tip_times is not None for log in logs)
+    stamped = regulator is not None and all(
+        log.tip_times is not None and log.stamped for log in logs
+    )
     start, rows = _start(rough, excerpts, layout, regulator)
     samples = start.samples
     training, first = ~samples.held_out, layout.first
@@ -117,7 +122,7 @@ def calibrate(
     before = _error_before(search, rows) / unit
     report(1.0)
 
-    final = fitted(trial)
+    final = _with_sensors(fitted(trial), arm, logs, trial, samples)
     _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
     estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
@@ -125,6 +130,23 @@ def calibrate(
     )
     measure = next(iter(layout.tracks))
     return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
+
+
+def _with_sensors(fitted: Arm, given: Arm, logs: list[Log], trial: Trial, samples: Samples) -> Arm:
+    """With what is learned of the camera, an IMU and bend sensors, once the arm is known."""
+    fit, late = fitted.fit, 0.0
+    changes: dict[str, Any] = {"camera_delay": given.fit.camera_delay}
+    if fit.regulator_lag and not any(log.stamped for log in logs):
+        # The valves' delay is known from their pressures, so what is left is the camera's.
+        late = max(fit.delay, 0.0)
+        changes = {"camera_delay": late, "delay": round(fit.delay - late, 5)}
+    unplaced_turn = trial.predictor.layout.oriented and fit.marker_rotation is None
+    if unplaced_turn and (frames := own_frame(trial, samples.readings)):
+        changes |= zip(
+            ("orientation_frame", "marker_rotation"), map(quaternion_of, frames), strict=True
+        )
+    changes["bend"] = fit_bend(logs, late, fitted.length)
+    return fitted.model_copy(update={"calibration": Calibration(**dict(fit) | changes)})
 
 
 def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
@@ -136,6 +158,11 @@ def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
         warn(
             f"the fit has {astray} push far from its chamber's direction, so the hose map is in "
             "doubt. Check the chambers' angles, or log each channel alone over its range."
+        )
+    if abs((scale := np.mean([segment.length for segment in arm.fit.segments])) - 1) > 0.12:
+        warn(
+            f"the arm measures {scale:.0%} of its file's length. Check that length, the unit of "
+            "the positions, and the size of any printed marker."
         )
     if unexplained > 0.3:
         warn(

@@ -1,7 +1,7 @@
 """A new world frame for a calibrated arm, when only the camera has moved."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -57,10 +57,14 @@ def register(
         )
     old = np.array(arm.calibration.origin)
     base = rotation @ old + origin
-    frame = {
+    frame: dict[str, Any] = {
         "rotation": tuple(quaternion_of(rotation @ rotation_matrix(arm.calibration.rotation))),
         "origin": tuple(base.round(7).tolist()),
     }
+    if own := arm.calibration.orientation_frame:
+        frame["orientation_frame"] = tuple(quaternion_of(rotation_matrix(own) @ rotation.T))
+    if bend := arm.calibration.bend:
+        frame["bend"] = bend.moved(rotation, origin)
     return Registration(
         arm.model_copy(update={"calibration": arm.calibration.model_copy(update=frame)}),
         score.rms_without_outliers,

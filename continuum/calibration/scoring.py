@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from continuum.arm.description import Arm
+from continuum.arm.fitted import Calibration
 from continuum.calibration.data.tracks import Layout, by_angle, is_tracked, readings_of, spikes
 from continuum.calibration.prediction.sensors import Sensors, marker_stations, observe_all
 from continuum.errors import InputError
@@ -109,7 +110,7 @@ def prepared(arm: Arm, logs: Log | Sequence[Log], limits: np.ndarray) -> tuple[l
     logs = [logs] if isinstance(logs, Log) else list(logs)
     if not logs:
         raise InputError("give one or more logs.")
-    angles = by_angle(logs)
+    angles, logs = by_angle(logs), [_as_calibrated(log, arm.fit) for log in logs]
     for log in logs:
         log.check_channels(limits)
     if not angles:
@@ -140,6 +141,17 @@ def prepared(arm: Arm, logs: Log | Sequence[Log], limits: np.ndarray) -> tuple[l
     return [dataclasses.replace(log, tip=None) for log in logs], Layout(
         arm.length / 2, bends_toward=direction
     )
+
+
+def _as_calibrated(log: Log, fit: Calibration) -> Log:
+    """With the camera's delay taken out, and orientations turned into the world frame."""
+    if not log.stamped:
+        log = dataclasses.replace(log, tip_times=log.tip_times - fit.camera_delay)
+    if fit.orientation_frame and log.quaternions is not None:
+        w, x, y, z = fit.orientation_frame
+        back = np.array([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]])
+        log = dataclasses.replace(log, quaternions=log.quaternions @ back.T)
+    return log
 
 
 def known_tracks(arm: Arm, layout: Layout) -> Layout:

@@ -17,14 +17,15 @@ _EXAMPLE = (
     "(or make a log of it with softarm convert)"
 )
 _KINDS = {
-    re.compile(r"(tip_)?time"): "time",
+    re.compile(r"(tip_)?time|tip_arrival"): "time",
     re.compile(r"p\d{1,4}(_cmd)?"): "pressure",
     re.compile(r"(\w+_)?[xyz]"): "length",
     re.compile(r"angle"): "angle",
+    re.compile(r"analog\d{1,2}"): "voltage",
     re.compile(r"q[wxyz]"): "",
 }
 # In SI. Beyond these, a number is a wrong unit or a tracker's code for a lost marker.
-LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "": 1e3}
+LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "voltage": 1e3, "": 1e3}
 # A run logs these as it does markers, but no sensor saw them, so nothing is fitted to them.
 UNMEASURED = ("target", "true")
 _NEEDS = {
@@ -48,6 +49,8 @@ class Log:
     markers: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # each (n, 3) [m]
     source: str = "the log"  # for messages
     lines: Any = None  # (n,): each row's line in its file
+    analog: Any = None  # (n, inputs): a board's spare inputs [V]
+    stamped: bool = True  # if not, `tip_times` are when positions arrived, some time after capture
 
     @property
     def program(self) -> np.ndarray:
@@ -91,7 +94,12 @@ class Log:
         for names, values in groups:
             if values is not None:
                 named |= zip(names, np.transpose(values), strict=True)
-        named |= {"tip_time": self.tip_times, "angle": self.angle}
+        named |= {
+            "tip_time" if self.stamped else "tip_arrival": self.tip_times,
+            "angle": self.angle,
+        }
+        if self.analog is not None:
+            named |= {f"analog{i}": volts for i, volts in enumerate(np.transpose(self.analog), 1)}
         columns = {}
         for name, values in named.items():
             if values is not None and (kind := _kind(name.lower())):
@@ -157,18 +165,21 @@ def _read_log(path: PathLike, needs: Collection[str]) -> Log:
     if 0 in numbers:
         raise InputError(f"{path}: channels count from p1, not p0. Renumber the columns.")
     channels = [f"p{index + 1}" for index in range(max(numbers, default=0))]
+    inputs = sum(name.startswith("analog") and _kind(name) == "voltage" for name in values)
     markers = dict.fromkeys(name[:-2] for name in values if name[-2:] in ("_x", "_y", "_z"))
     log = Log(
         times=values.get("time"),
         pressures=_logged(group(channels)),
         tip=group(list("xyz")),
         commands=_logged(group([f"{name}_cmd" for name in channels])),
-        tip_times=values.get("tip_time"),
+        tip_times=values.get("tip_time", values.get("tip_arrival")),
         quaternions=group(["qw", "qx", "qy", "qz"]),
         angle=values.get("angle"),
         markers={n: at for n in markers if (at := group([f"{n}_{a}" for a in "xyz"])) is not None},
         source=str(path),
         lines=table.lines,
+        analog=_logged(group([f"analog{index + 1}" for index in range(inputs)])),
+        stamped="tip_time" in values or "tip_arrival" not in values,
     )
     for need in needs:
         if getattr(log, need) is None and not (need == "pressures" and log.commands is not None):

@@ -152,7 +152,7 @@ def _describe(fault: ErrorDetails, schema: type[Table]) -> str:
 
 def _keys_at(schema: type[Table], place: Sequence[int | str]) -> list[str]:
     for key in place:
-        if isinstance(key, str):
+        if isinstance(key, str) and key in schema.model_fields:  # or else a name of the user's
             schema = _tables_in(schema.model_fields[key].annotation)[0]
     return list(schema.model_fields)
 

@@ -52,7 +52,8 @@ def model(
         warn_of_loads(arm, laws, np.asarray(body.tip_force))
         if min(body.gravity[2], body.tip_force[2]) < 0 and not stands_straight(built):
             warn(
-                "the straight arm buckles under its weight and tip load. Its stable poses are fallen."
+                "the straight arm buckles under its weight and tip load. "
+                "Its stable poses are fallen."
             )
     return built
 

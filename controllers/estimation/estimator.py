@@ -49,7 +49,7 @@ class Belief(NamedTuple):
     around: Around
     local: Local
     readout: np.ndarray  # from the state to the motion, the tip's velocity and the outputs
-    regulated: tuple[tuple[float, np.ndarray], ...]  # lately: times, and pressures if without error
+    regulated: tuple[tuple[float, Any], ...]  # lately: times, and pressures if without error
     sensors: dict[str, Sensor]
     seen: Sighting | None  # the newest tip that was believed
 
@@ -88,7 +88,10 @@ class Estimator:
         for index, marker in enumerate(fit.markers):
             first = self._backbone.stop + 3 * index
             self._rows[marker.name] = slice(first, first + 3)
-        self._mounting = fit.marker_rotation and rotation_matrix(fit.marker_rotation)
+        self._frame, self._mounting = (
+            rotation_matrix(each) if each else np.eye(3)
+            for each in (fit.orientation_frame, fit.marker_rotation)
+        )
         self._fit = fit
         self._gains = np.array([channel.sensor_gain for channel in fit.channels])
         self._offsets = np.array([channel.sensor_offset for channel in fit.channels])
@@ -242,8 +245,7 @@ class Estimator:
         rows, noise = outputs[self._rows[sighting.what]], sighting.covariance
         if sighting.what != "orientation":
             return rows, sighting.value, noise
-        turned = rotation_matrix(sighting.value)
-        axes = (turned if self._mounting is None else turned @ self._mounting.T).T
+        axes = self._mounting @ rotation_matrix(sighting.value).T @ self._frame
         # Half the sum of each axis crossed with its change is the small turn between the two.
         lever = _LEVER * self._length
         turns = lever / 2 * np.hstack([np.cross(np.eye(3), axis) for axis in axes])

@@ -40,10 +40,10 @@ class Supply(NamedTuple):
     """All that the commands so far have left in the drive. Pressures are (channels,) [Pa]."""
 
     drive: DriveState
-    acting: Array
-    felt: Array  # `acting` behind the material's own lag, which the fastest motions follow
-    error: Array  # of the regulators, from their measured pressures
-    regulator_lag: Array  # () [s]: assumed, where calibration did not find it
+    acting: Any
+    felt: Any  # `acting` behind the material's own lag, which the fastest motions follow
+    error: Any  # of the regulators, from their measured pressures
+    regulator_lag: Any  # () [s]: assumed, where calibration did not find it
 
 
 class Local(NamedTuple):

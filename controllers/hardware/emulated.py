@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _ARM_STEP = 0.01  # [s]
 
 
-def rig_for(limits: Sequence[float], port: str) -> RigFile:
+def rig_for(limits: Sequence[float], port: str, strips: bool = False) -> RigFile:
     """A Mega with a GP8403 output for each limit [Pa], and the smallest presets that serve."""
     highest = max(limits)
     regulators = [name for name, line in REGULATORS.items() if line.range >= highest]
@@ -36,8 +36,9 @@ def rig_for(limits: Sequence[float], port: str) -> RigFile:
     ]
     parts = {"regulator": regulators[0], "sensor": sensors[0], "max_pressure": highest}
     pins = {"exhaust": 22, "emergency_stop": 23}
+    spares = {"spare_inputs": ["A12", "A13", "A14", "A15"] if strips else []}
     return RigFile.model_validate(
-        {"board": "mega", "port": port, "channels": channels} | parts | pins
+        {"board": "mega", "port": port, "channels": channels} | parts | pins | spares
     )
 
 
@@ -54,7 +55,7 @@ class EmulatedRig(SerialRig):
     def __init__(
         self, wiring: Wiring, arm: "MovingArm | None" = None, seed: int = 0, real_time: bool = False
     ) -> None:
-        self.pneumatics, self._arm = Pneumatics(wiring, seed), arm
+        self.pneumatics, self.moving = Pneumatics(wiring, seed), arm
         self.board = emulated_board(self.pneumatics)
         self._recent: list[np.ndarray] = []
         self._arm_lock = threading.Lock()
@@ -71,18 +72,18 @@ class EmulatedRig(SerialRig):
 
     def _move_arm(self, dt: float) -> None:
         self._recent.append(self.pneumatics.chambers.copy())
-        if self._arm and len(self._recent) * dt > _ARM_STEP - 1e-9:
+        if self.moving and len(self._recent) * dt > _ARM_STEP - 1e-9:
             with self._arm_lock:
-                self._arm.advance(self._recent[(len(self._recent) - 1) // 2], _ARM_STEP)
+                self.moving.advance(self._recent[(len(self._recent) - 1) // 2], _ARM_STEP)
             self._recent.clear()
 
     def step(self, pressures: np.ndarray, dt: float) -> Reading:
         reading = super().step(pressures, dt)
-        if not self._arm:
+        if not self.moving:
             return reading
         with self._arm_lock:
-            captured, tip = self._arm.new_frame()
-            age, true_tip = self._arm.time - (captured or 0.0), self._arm.tip
+            captured, tip = self.moving.new_frame()
+            age, true_tip = self.moving.time - (captured or 0.0), self.moving.tip
         return dataclasses.replace(reading, tip=tip, tip_time=reading.time - age, true_tip=true_tip)
 
     def vent(self) -> None:

@@ -22,6 +22,7 @@ class Pneumatics:
         self.chambers = np.zeros(count)  # [Pa]
         self.exhausting = np.ones(count, dtype=bool)
         self.setpoints = np.zeros(count)  # that each regulator holds [Pa]
+        self.spare_volts = np.full(len(wiring.spare_inputs), 2.5)
         self.on_advance: Callable[[float], None] = lambda dt: None
         self._range = max(channel.limit for channel in wiring.channels)
         self._random = np.random.default_rng([seed, 2])
@@ -34,7 +35,7 @@ class Pneumatics:
         self.sensor_volts: dict[int, float] = {}
 
     def advance(self, outputs: Outputs, dt: float) -> Inputs:
-        analog = dict.fromkeys(self.wiring.spare_inputs, 2.5)
+        analog = dict(zip(self.wiring.spare_inputs, self.spare_volts, strict=False))
         noise = self._random.normal(0, SENSOR_NOISE * self._range, len(self.chambers))
         for index, channel in enumerate(self.wiring.channels):
             target, lag = self._feed(index, channel, outputs)

@@ -23,6 +23,7 @@ from continuum.files.schema import (
 )
 from controllers.hardware.checks import check_channel, check_pins
 from controllers.hardware.presets import REGULATORS, SENSORS
+from controllers.sensors.tables import SensorTable
 from firmware.boards import BOARDS
 from firmware.protocol import SPARE_INPUTS
 from firmware.wiring import HIGHEST_PRESSURE, ChannelWiring, Line, Wiring
@@ -130,6 +131,7 @@ class RigFile(_Shared):
     spare_inputs: Annotated[tuple[AnalogInput, ...], Field(max_length=SPARE_INPUTS)] = ()
     response_time: Annotated[Duration, plausible("time", "20 ms", "1.25 s")] = 0.25
     channels: Annotated[tuple[Channel, ...], Field(min_length=1)]
+    sensors: Annotated[tuple[SensorTable, ...], Field(max_length=8)] = ()
 
     def wiring(self, limits: Sequence[float] | None = None) -> Wiring:
         """What the board is told. An arm's `limits` [Pa] lower the file's, and the trips too."""

@@ -44,8 +44,8 @@ def quadratic(
     """The Hessian (K C, K C), the gradient at zero, and the shortfall.
 
     `knots` (1 + K, C) are the last solution, and `forward` the feedforward at their times. `aims`
-    (STEPS, O) are the outputs that are wanted, and `prices` (C, C) weigh the effort. The shortfall is the last solution's least error of
-    the tip over the horizon's second half [m].
+    (STEPS, O) are the wanted outputs, and `prices` (C, C) weigh the effort. The shortfall is
+    the last solution's least error of the tip over the horizon's second half [m].
     """
     horizon, dynamics = constants
     outputs, channels = len(horizon.weights), len(horizon.limits)

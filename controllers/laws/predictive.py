@@ -131,8 +131,8 @@ class Predictive:
             return Solved(times, knots, multipliers, now, float(shortfall))
         if state.failures >= _PATIENCE:
             raise ConvergenceError(
-                f"the predictive controller found no commands in {_PATIENCE} tries, at {now:.2f} s. "
-                "Calibrate again, or use --controller simple."
+                f"the predictive controller found no commands in {_PATIENCE} tries, at "
+                f"{now:.2f} s. Calibrate again, or use --controller simple."
             )
         return state._replace(multipliers=multipliers, tried=now, failures=state.failures + 1)
 
@@ -166,7 +166,7 @@ class Predictive:
 
 
 def _prices(jacobian: np.ndarray) -> np.ndarray:
-    """(channels, channels). Ways in which the tip moves weakly are cheaper, or they would be slow."""
+    """(channels, channels). Ways in which the tip moves weakly are cheaper, or they would lag."""
     _, gains, ways = np.linalg.svd(jacobian, full_matrices=False)
     discounts = 1 - np.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
     return np.eye(ways.shape[1]) - ways.T * discounts @ ways

@@ -1,10 +1,13 @@
 """What a rig is, and what the simulated ones have in common."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from continuum.arm.fitted import SimulatedPlant
 
 # Every simulated regulator, with the last two as shares of the arm's highest limit.
 REGULATOR_LAG = 0.06  # [s]
@@ -49,3 +52,18 @@ class Rig(Protocol):
 
     def vent(self) -> None:
         """Empty every chamber. Always called last, however a run ends."""
+
+
+class RigChoice(NamedTuple):
+    """A rig that is checked but not yet open, so that no hardware waits while a run is planned."""
+
+    name: str
+    open: Callable[[], Rig]
+    limits: np.ndarray  # (channels,): the lower of the arm's and the rig's [Pa]
+    plant: "SimulatedPlant | None" = None  # if the arm is simulated
+    spare_inputs: int = 0
+    sees_tip: bool = True
+    slews: np.ndarray | None = None  # (channels,) that a board enforces [Pa/s]
+    has_sensors: bool = False  # beside it
+    tracks: tuple[str, ...] = ()  # what its sensors measure besides the tip
+    stamped: bool = True  # if not, a tip's time is its arrival

@@ -1,42 +1,49 @@
 """From the name of a rig to a way of opening it."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 import continuum
-from continuum.arm.fitted import SimulatedPlant
 from continuum.errors import InputError, suggest
 from controllers.hardware.emulated import EmulatedRig, rig_for
 from controllers.hardware.rig_file import RigFile, load_rig
 from controllers.hardware.serial_rig import SerialRig
-from controllers.rigs.base import Rig
+from controllers.rigs.base import Rig, RigChoice
 from controllers.rigs.custom import load_class
 from controllers.rigs.plant import MovingArm, plant_model, plant_of
 from controllers.rigs.simulated import SimulatedRig
+from controllers.sensors.choice import load_sensors, names_in, with_sensors
 from firmware.port import LOCKSTEP, REAL_TIME
 from firmware.wiring import Wiring
 
 
-class RigChoice(NamedTuple):
-    """A rig that is checked but not yet open, so that no hardware waits while a run is planned."""
+def choose_rig(
+    rig: str | Rig,
+    arm: continuum.Arm,
+    seed: int | None = None,
+    sensor: str | None = None,
+    *,
+    recording: bool = False,
+) -> RigChoice:
+    """`rig` is 'sim', 'emulated', a rig file, 'file.py:Class', or a rig that is open already.
 
-    name: str
-    open: Callable[[], Rig]
-    limits: np.ndarray  # (channels,): the lower of the arm's and the rig's [Pa]
-    plant: SimulatedPlant | None = None  # if the arm is simulated
-    spare_inputs: int = 0
-    sees_tip: bool = True
-    slews: np.ndarray | None = None  # (channels,) that a board enforces [Pa/s]
-
-
-def choose_rig(rig: str | Rig, arm: continuum.Arm, seed: int | None = None) -> RigChoice:
-    """`rig` is 'sim', 'emulated', a rig file, 'file.py:Class', or a rig that is open already."""
+    `sensor` names kinds of sensor, or a file of them. `recording` is for a calibration.
+    """
     if not arm.channels:
         raise InputError("the arm has no chambers, so a rig cannot move it.")
+    plain = _plain(rig, arm, seed, strips="bend" in names_in(sensor))
+    own = load_sensors(rig) if isinstance(rig, str) and _is_file(rig) else ()
+    return with_sensors(plain, arm, own, sensor, recording=recording)
+
+
+def _is_file(rig: str) -> bool:
+    named = rig.lower() in ("sim", LOCKSTEP, REAL_TIME) or ".py:" in rig
+    return not named and (Path(rig).suffix.lower() == ".toml" or Path(rig).is_file())
+
+
+def _plain(rig: str | Rig, arm: continuum.Arm, seed: int | None, *, strips: bool) -> RigChoice:
     if isinstance(rig, SerialRig):
         _check_count("the rig", len(rig.wiring.channels), arm)
         limits = np.minimum(arm.rig_limits, [channel.limit for channel in rig.wiring.channels])
@@ -50,10 +57,10 @@ def choose_rig(rig: str | Rig, arm: continuum.Arm, seed: int | None = None) -> R
             "sim", lambda: SimulatedRig(arm, seed), arm.rig_limits, plant_of(arm, seed)
         )
     if rig.lower() in (LOCKSTEP, REAL_TIME):
-        return _on_board(rig, rig_for(arm.rig_limits.tolist(), rig.lower()), arm, seed)
+        return _on_board(rig, rig_for(arm.rig_limits.tolist(), rig.lower(), strips), arm, seed)
     if ".py:" in rig:
         return RigChoice(rig, load_class(rig, ("step", "vent")), arm.rig_limits)
-    if Path(rig).suffix.lower() == ".toml" or Path(rig).is_file():
+    if _is_file(rig):
         return _on_board(rig, load_rig(rig), arm, seed)
     advice = suggest(rig, ["sim", LOCKSTEP, REAL_TIME, "FILE.toml", "file.py:Class"])
     raise InputError(f"there is no rig '{rig}'. {advice}")

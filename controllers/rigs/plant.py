@@ -4,10 +4,12 @@ import collections
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 import continuum
 from continuum.arm.fitted import SimulatedPlant
+from continuum.models.packed import Packed
 from continuum.models.stepper import Stepper
 
 _SOFTENING = 0.8
@@ -62,13 +64,18 @@ def plant_model(arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float)
     return continuum.model(changed)
 
 
+def _backbone(model: continuum.Model, shape: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return model.place(shape, model.outline.stations(np.linspace(0, sum(model.outline.pieces), 10)))
+
+
 class MovingArm:
     """A model moving in time, watched by a late, noisy camera that drops frames."""
 
     def __init__(self, model: continuum.Model, seed: int) -> None:
         self._model, self._stepper = model, Stepper(model)
         self.state, self.tip = self._stepper.rest(np.zeros(len(model.limits)))
-        self.time = 0.0
+        self.time, self.seed, self.frame = 0.0, seed, jax.device_get(model.frame)
+        self.length, self._place = sum(model.outline.pieces), Packed(_backbone, model)
         self._random = np.random.default_rng([seed, 1])
         self._next_frame = 0
         self._in_flight: collections.deque[tuple[float, np.ndarray]] = collections.deque()
@@ -84,6 +91,10 @@ class MovingArm:
             if self._random.random() >= _DROPOUTS:
                 seen = [np.interp(captured, times, axis) for axis in tips.T]
                 self._in_flight.append((captured, seen + self._random.normal(0, _NOISE, 3)))
+
+    def backbone(self) -> tuple[np.ndarray, np.ndarray]:
+        """Even positions (n, 3) [m] and rotations (n, 3, 3) from base to tip, in the base frame."""
+        return self._place(self.state.motion.shape)
 
     def new_frame(self) -> tuple[float, np.ndarray] | tuple[None, None]:
         """The capture time [s] and tip [m] of the newest frame to arrive since the last call."""

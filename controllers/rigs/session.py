@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from continuum.errors import RigError, SoftarmError
-from controllers.rigs.base import Rig
+from controllers.rigs.base import Rig, RigChoice
 from controllers.rigs.custom import describe
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
@@ -49,3 +49,9 @@ def opened(open_rig: Callable[[], AnyRig]) -> Iterator[AnyRig]:
             gc.unfreeze()
             with _on_stop_signals(signal.SIG_IGN):  # a second Ctrl-C must not cut this short
                 call_rig("vent, so THE ARM MAY STILL BE UNDER PRESSURE", rig.vent)
+
+
+def chosen(choice: RigChoice, given: str | Rig) -> contextlib.AbstractContextManager[Rig]:
+    """A rig that was `given` open is vented by its own `opened`, and needs one only for sensors."""
+    bare = not isinstance(given, str) and not choice.has_sensors
+    return contextlib.nullcontext(choice.open()) if bare else opened(choice.open)

@@ -18,7 +18,7 @@ class SimulatedRig:
 
     def __init__(self, arm: continuum.Arm, seed: int | None = None) -> None:
         self.plant = plant_of(arm, seed)
-        self._arm = MovingArm(plant_model(arm, self.plant, REGULATOR_LAG), self.plant.seed)
+        self.moving = MovingArm(plant_model(arm, self.plant, REGULATOR_LAG), self.plant.seed)
         self._range = arm.limits.max()
         self._setpoints = np.zeros(arm.channels)
         self._random = np.random.default_rng([self.plant.seed, 2])
@@ -26,11 +26,11 @@ class SimulatedRig:
     def step(self, pressures: np.ndarray, dt: float) -> Reading:
         asked = np.round(np.asarray(pressures) / self._range / _STEP) * _STEP
         self._setpoints = np.clip(self._setpoints, asked - DEAD_BAND, asked + DEAD_BAND)
-        self._arm.advance(self._setpoints * self._range, dt)
+        self.moving.advance(self._setpoints * self._range, dt)
         noise = self._random.normal(0, SENSOR_NOISE * self._range, len(asked))
-        captured, tip = self._arm.new_frame()
-        measured = np.asarray(self._arm.state.drive.regulated) + noise
-        return Reading(self._arm.time, tip, captured, measured, self._arm.tip)
+        captured, tip = self.moving.new_frame()
+        measured = np.asarray(self.moving.state.drive.regulated) + noise
+        return Reading(self.moving.time, tip, captured, measured, self.moving.tip)
 
     def vent(self) -> None:
         self._setpoints = np.zeros_like(self._setpoints)

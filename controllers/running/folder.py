@@ -12,8 +12,7 @@ from continuum.arm.fitted import SimulatedPlant
 from continuum.errors import InputError
 from continuum.files.disk import PathLike, write_atomically
 from continuum.files.table import format_row
-from controllers.rigs.base import Reading
-from controllers.rigs.choice import RigChoice
+from controllers.rigs.base import Reading, RigChoice
 
 FORMAT = 1
 LOG, ARM, SETTINGS, PATH = "log.csv", "arm.toml", "settings.toml", "path.csv"
@@ -62,7 +61,9 @@ class Recorder:
             arm.model_copy(update={"simulated_plant": rig.plant}), Path(folder) / ARM
         )
 
-        self._channels, self._spares = arm.channels, rig.spare_inputs
+        self._channels, self._rig = arm.channels, rig
+        in_order = sorted(rig.tracks, key=lambda name: name != "orientation")
+        self._latest = {name: np.full(3 + (name == "orientation"), np.nan) for name in in_order}
         self._scale: np.ndarray | None = None
         self._file = self.path.open("x", encoding="utf-8", newline="", buffering=1)
 
@@ -71,17 +72,28 @@ class Recorder:
         if self._scale is None:
             self._simulated = bool(np.isfinite(reading.true_tip).all())
             self._scale = self._begin()
-        true_tip = reading.true_tip if self._simulated else []
-        row: list[Any] = [reading.time, reading.pressures, reading.tip, commands, target, true_tip]
-        row += [reading.tip_time, reading.analog if self._spares else []]
+        self._latest |= {
+            each.what: each.value for each in reading.sightings if each.what in self._latest
+        }
+        row: list[Any] = [reading.time, reading.pressures, reading.tip, commands]
+        row += [*self._latest.values(), target, reading.true_tip if self._simulated else []]
+        row += [reading.tip_time, reading.analog if self._rig.spare_inputs else []]
         self._file.write(format_row((np.hstack(row) * self._scale).tolist()))
+        # What another sensor saw waits for a row with a tip, as only such rows are fitted.
+        if self._latest and np.isfinite(reading.tip[0]):
+            self._latest = {name: np.nan * value for name, value in self._latest.items()}
 
     def _begin(self) -> np.ndarray:
         """Write the header. Returns each column's factor from SI."""
-        pressures, point = np.ones((1, self._channels)), np.ones((1, 3))
-        markers = {"target": point} | ({"true": point} if self._simulated else {})
-        ones = continuum.Log(np.ones(1), pressures, point, pressures, np.ones(1), markers=markers)
-        columns = ones.columns() | {f"analog{i + 1} [V]": np.ones(1) for i in range(self._spares)}
+        pressures, point, rig = np.ones((1, self._channels)), np.ones((1, 3)), self._rig
+        names = [name for name in self._latest if name != "orientation"]
+        columns = continuum.Log(
+            *(np.ones(1), pressures, point, pressures, np.ones(1)),
+            quaternions=np.ones((1, 4)) if "orientation" in rig.tracks else None,
+            markers=dict.fromkeys([*names, "target", *["true"] * self._simulated], point),
+            analog=np.ones((1, rig.spare_inputs)),
+            stamped=rig.stamped,
+        ).columns()
         self._file.write(",".join(columns) + "\n")
         return np.concatenate(list(columns.values()))
 

@@ -15,7 +15,7 @@ from controllers.laws.traits import swing_of
 from controllers.motion.planning import Plan
 from controllers.rigs.base import Reading, Rig, Valves
 from controllers.rigs.choice import choose_rig
-from controllers.rigs.session import opened
+from controllers.rigs.session import chosen, opened
 from controllers.running.diagnosis import Verdict, describe, diagnose
 from controllers.running.excitation import DT, Probe, main_program, probes
 from controllers.running.folder import Recorder, check_unused
@@ -46,6 +46,7 @@ def record_calibration(
     rig: str | Rig,
     folder: PathLike,
     *,
+    sensor: str | None = None,
     seed: int | None = None,
     quick: bool = False,
     progress: Callable[[float], None] | None = None,
@@ -59,19 +60,18 @@ def record_calibration(
     with contextlib.ExitStack() as stack:
         if not isinstance(rig, str):  # open already, so it is vented even if it is refused
             stack.enter_context(opened(lambda: rig))
-        choice = choose_rig(rig, arm, seed)
+        choice = choose_rig(rig, arm, seed, sensor, recording=True)
         if not choice.sees_tip:
             raise InputError(
-                f"{choice.name}: a rig file has no tip sensor, so there is nothing to calibrate "
-                "from. Join it to your tracker in a class, as docs/hardware.md shows, and give "
-                "file.py:Class."
+                f"{choice.name}: nothing sees the tip, so there is nothing to calibrate from. Add "
+                "a camera or a tracker, as docs/sensors.md shows."
             )
         check_unused(folder)
         limits, swing = np.minimum(choice.limits, arm.limits.min()), swing_of(arm)
         nominal = calibration_program(limits, swing, quick=quick).times[-1]
         settings = {"program": "quick calibration" if quick else "calibration", "rate": "100 Hz"}
 
-        live = stack.enter_context(opened(choice.open)) if isinstance(rig, str) else rig
+        live = stack.enter_context(chosen(choice, rig))
         recorder = stack.enter_context(contextlib.closing(_Listener(folder, arm, choice, settings)))
         # The log must hold the commands that the regulators really got, after a board's slew limit.
         valves = Valves(limits, limits * np.inf if choice.slews is None else choice.slews)

@@ -15,9 +15,9 @@ from controllers.laws.choice import controller_named
 from controllers.laws.learning import Learning
 from controllers.motion.paths import Path, write_path
 from controllers.motion.stream import Source
-from controllers.rigs.base import Rig, Valves
-from controllers.rigs.choice import RigChoice, choose_rig
-from controllers.rigs.session import opened
+from controllers.rigs.base import Rig, RigChoice, Valves
+from controllers.rigs.choice import choose_rig
+from controllers.rigs.session import chosen, opened
 from controllers.running.folder import PATH, Recorder, check_unused
 from controllers.running.loop import period_of, run_loop
 from controllers.running.preparation import course_for, pilot_for
@@ -32,6 +32,7 @@ def track(
     rig: str | Rig,
     folder: PathLike,
     *,
+    sensor: str | None = None,
     controller: str | Controller | None = None,
     model: str | None = None,
     rate: float = 100.0,
@@ -47,8 +48,9 @@ def track(
 
     `path` may be a function, called at every step with the time [s], that gives a target (3,) [m]
     or None to end. `rig` is 'sim', 'emulated', a rig file, 'file.py:Class' or a rig object, and
-    `seed` picks the simulated arm. `controller` is 'predictive', 'simple', 'open-loop',
-    'file.py:Class' or an object: by default the first for a calibrated arm, and else the second.
+    `seed` picks the simulated arm. `sensor` is as `--sensor`. `controller` is 'predictive',
+    'simple', 'open-loop', 'file.py:Class' or an object: by default the first for a calibrated arm,
+    and else the second.
 
     No command changes faster than `max_slew` [Pa/s]. A path that is too fast gives a warning, or is
     slowed with `slow_to_fit`. One that is out of reach raises ReachError before any air flows,
@@ -59,7 +61,7 @@ def track(
     with contextlib.ExitStack() as stack:
         if not isinstance(rig, str):  # open already, so it is vented even if planning fails
             stack.enter_context(opened(lambda: rig))
-        dt, choice = period_of(rate), choose_rig(rig, arm, seed)
+        dt, choice = period_of(rate), choose_rig(rig, arm, seed, sensor)
         check_unused(folder)
         built = continuum.model(arm, model)
         law = controller_named(controller, arm, built.kind, dt, choice.sees_tip)
@@ -81,12 +83,13 @@ def track(
         name = law if isinstance(law, str) else "the user's own"
         settings = {
             "path": path.name if isinstance(path, Path) else "live targets",
+            "sensor": sensor or "the rig's own",
             "model": built.kind,
             "controller": name,
             "rate": f"{rate:g} Hz",
             "max_slew": [f"{slew / 1e3:g} kPa/s" for slew in course.valves.slews],
         }
-        live = stack.enter_context(opened(choice.open)) if isinstance(rig, str) else rig
+        live = stack.enter_context(chosen(choice, rig))
         recorder = stack.enter_context(contextlib.closing(Recorder(folder, arm, choice, settings)))
         if isinstance(course.route, Path):
             write_path(course.route, pathlib.Path(folder) / PATH)

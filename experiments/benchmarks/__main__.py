@@ -9,7 +9,9 @@ _CONTROL = ("tracking", "disturbances", "robustness", "fem-plant", "real-arms")
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument("study", choices=["fidelity", "ik", "solvers", "remote-centre", *_CONTROL])
+    parser.add_argument(
+        "study", choices=["fidelity", "ik", "solvers", "remote-centre", "vision", *_CONTROL]
+    )
     parser.add_argument("--plants", type=int, default=100, help="robustness")
     parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
     parser.add_argument("--models", nargs="+", default=["rod", "surrogate"], help="ik")
@@ -30,6 +32,10 @@ def main() -> None:
 
         for name in chosen.arms:
             fidelity.compare(name)
+    elif chosen.study == "vision":
+        from experiments.benchmarks import vision
+
+        vision.report()
     elif chosen.study == "ik":
         for segments in chosen.segments:
             for kind in chosen.models:

@@ -27,7 +27,7 @@ _PATHS: dict[str, dict[str, Any]] = {
 
 
 def fitted(name: str, rough: Path, source: Callable[[], Any]) -> continuum.Arm:
-    """Calibrated on the rig or the logs that `source` gives, once: the file is kept in the cache."""
+    """Calibrated on the rig or the logs that `source` gives, once: the cache keeps the file."""
     file = cache_folder("control") / f"{name}.toml"
     if not file.exists():
         arm, given = continuum.load_arm(rough), source()
@@ -65,7 +65,8 @@ def tracking() -> None:
                 run = _run(arm, path, plant(), controller=controller, learn=False)
                 cells.append((_rms_after(run, 0), run.activity))
             if shape["period"] < 10:
-                run = _run(arm, controllers.named_path(arm, **shape | {"laps": 11}), plant())
+                laps: dict[str, Any] = shape | {"laps": 11}
+                run = _run(arm, controllers.named_path(arm, **laps), plant())
                 cells.append((_rms_after(run, 10 * shape["period"]), run.activity))
             row = "".join(f"{error:10.2f} {activity / 1e3:5.1f}" for error, activity in cells)
             print(f"{plant.__name__:14}{name:20}{row}", flush=True)

@@ -11,7 +11,7 @@ import controllers
 from continuum.errors import InputError
 from experiments.commands.console import in_mm, progress, say, show_result
 from experiments.commands.imports import ImportFlags, with_import_flags
-from experiments.commands.options import RIG_HELP, ArmFile, Json, Overwrite, Seed
+from experiments.commands.options import RIG_HELP, ArmFile, Json, Overwrite, Seed, Sensor
 from experiments.commands.outputs import check_output, mark_as_output
 
 Logs = Annotated[list[Path] | None, typer.Argument(help="Logs of this arm, or trackers' exports.")]
@@ -26,6 +26,7 @@ def calibrate(
     output: Output,
     logs: Logs = None,
     rig: RecordOn = None,
+    sensor: Sensor = None,
     seed: Seed = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -36,7 +37,7 @@ def calibrate(
 
     page = output.with_name(f"{output.stem}-report.html")
     check_output(page, [arm_file, *(logs or []), *imports.files], overwrite)
-    read = _gather(imports, arm_file, logs, output, overwrite, rig, seed, quick=False)
+    read = _gather(imports, arm_file, logs, output, overwrite, rig, sensor, seed, quick=False)
     fit = fit_and_save(arm_file, read, output)
     mark_as_output(output)
     write_fit_report(page, fit, output)
@@ -50,6 +51,7 @@ def calibrate(
         f"  before  {fit.error_before * scale:.2f} {unit}  (your file, moved onto the data)",
         f"  after   {fit.error_after * scale:.2f} {unit}",
         *(f"p{i} feeds chamber {hose}." for i, hose in enumerate(hoses, 1) if hose != i),
+        *_of_sensors(fit.arm),
         f"The logs determine {len(fit.estimates) - len(vague)} of {len(fit.estimates)} parameters.",
         f"Wrote {output}, and the report {page}.",
     ]
@@ -125,6 +127,7 @@ def register(
     output: Output,
     logs: Logs = None,
     rig: RecordOn = None,
+    sensor: Sensor = None,
     seed: Seed = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -133,7 +136,7 @@ def register(
     arm = continuum.load_arm(arm_file)
     if not arm.calibration:
         raise InputError(f"{arm_file}: has no [calibration] to move. Run softarm calibrate first.")
-    read = _gather(imports, arm_file, logs, output, overwrite, rig, seed, quick=True)
+    read = _gather(imports, arm_file, logs, output, overwrite, rig, sensor, seed, quick=True)
     with progress("simulating") as report:
         found = continuum.register(arm, read, progress=report)
     continuum.save_arm(found.arm, output, like=arm_file)
@@ -154,6 +157,16 @@ def register(
     show_result(values, text.format(**values), as_json)
 
 
+def _of_sensors(arm: "continuum.Arm") -> list[str]:
+    fit, lines = arm.fit, []
+    if fit.camera_delay:
+        lines.append(f"The camera's frames arrive {fit.camera_delay * 1e3:.0f} ms late.")
+    if fit.bend:
+        error = math.sqrt(sum(row[axis] for axis, row in enumerate(fit.bend.covariance)))
+        lines.append(f"The bend sensors give the tip within {error * 1e3:.2f} mm RMS.")
+    return lines
+
+
 def _unit_of(measure: str) -> tuple[str, float]:
     return ("mm", 1e3) if measure == "tip" else ("deg", math.degrees(1))
 
@@ -165,6 +178,7 @@ def _gather(
     output: Path,
     overwrite: bool,
     rig: str | None,
+    sensor: str | None,
     seed: int | None,
     *,
     quick: bool,
@@ -175,6 +189,8 @@ def _gather(
     files = list(logs or [])
     if not files and not rig:
         raise InputError("give one or more logs, or --rig to record one.")
+    if sensor and not rig:
+        raise InputError("--sensor goes with --rig. For a video, run softarm camera log first.")
     arm = continuum.load_arm(arm_file)
     in_place = output.resolve() == arm_file.resolve()
     check_output(output, [*files, *imports.files], overwrite or in_place)
@@ -183,7 +199,7 @@ def _gather(
         folder = unused_name(output.with_name(f"{output.stem}-recording"))
         with progress("recording") as report:
             recorded = controllers.record_calibration(
-                arm, rig, folder, seed=seed, quick=quick, progress=report
+                arm, rig, folder, sensor=sensor, seed=seed, quick=quick, progress=report
             )
         read.append(recorded)
         say(f"Recorded {folder / LOG}.")

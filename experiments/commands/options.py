@@ -32,6 +32,13 @@ Force = Annotated[str, typer.Option("--force", help="On the tip, fixed in the wo
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="Picks the simulated arm and its noise.")]
+Sensor = Annotated[
+    str | None,
+    typer.Option(
+        help="camera, stereo or bend on a simulated rig, joined by commas; some kinds of a rig "
+        "file's sensors; or a file of sensors."
+    ),
+]
 RIG_HELP = "sim, emulated, emulated-realtime, a rig file, or your own class as file.py:Class."
 
 

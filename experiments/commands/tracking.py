@@ -13,7 +13,15 @@ import controllers
 from continuum.errors import InputError
 from continuum.files.disk import write_atomically
 from experiments.commands.console import in_mm, progress, show_result
-from experiments.commands.options import RIG_HELP, ArmFile, Json, ModelName, Seed, quantities
+from experiments.commands.options import (
+    RIG_HELP,
+    ArmFile,
+    Json,
+    ModelName,
+    Seed,
+    Sensor,
+    quantities,
+)
 
 
 def track(
@@ -23,6 +31,7 @@ def track(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new folder. Default: runs/DATE-TIME.")
     ] = None,
+    sensor: Sensor = None,
     size: Annotated[
         str | None, typer.Option(help="A shape's radius. Default: a tenth of the arm's length.")
     ] = None,
@@ -63,7 +72,7 @@ def track(
     arm = continuum.load_arm(arm_file)
     folder = output or unused_name(Path("runs") / time.strftime("%Y%m%d-%H%M%S"))
     check_unused(folder)
-    limits = choose_rig(rig, arm, seed).limits
+    limits = choose_rig(rig, arm, seed, sensor).limits
     shape: dict[str, Any] = {
         "size": size and quantities("--size", size, "length", 1)[0],
         "period": period and quantities("--period", period, "time", 1)[0],
@@ -88,6 +97,7 @@ def track(
             rig,
             folder,
             model=model,
+            sensor=sensor,
             controller=controller,
             max_slew=slew,
             slow_to_fit=slow_to_fit,

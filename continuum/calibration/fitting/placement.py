@@ -12,6 +12,7 @@ from continuum.models.base import Model
 from continuum.models.rotations import compose, rotate
 
 _FEWEST = 10  # sightings
+_ASKEW = 0.12  # the most that an IMU may typically differ from the fitted arm [rad]
 
 
 @jax.jit
@@ -42,11 +43,13 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
             warn(f"the logs' {name} is seldom seen, so it is left out.")
             continue
         if name == "orientation":
-            x, y = track[:, :3] / layout.radius, track[:, 3:] / layout.radius
-            measured = np.stack([x, y, np.cross(x, y)], axis=-1)
+            measured = _orientations(track / layout.radius)
             mounts = Rotation.from_matrix(rotations[seen, -1].swapaxes(1, 2) @ measured)
             sensors.rotation[:] = mounts.mean().as_matrix()
             misfit = length / 3 * np.median((mounts * mounts.mean().inv()).magnitude())
+            if misfit > allowed and _both_frames(rotations[seen, -1], measured):
+                unexplained.append(name)  # for `own_frame`, once the arm is fitted
+                continue
         else:
             offsets = np.einsum("nsji,nsj->nsi", rotations[seen], track[:, None] - positions[seen])
             typical = np.median(offsets, axis=0)
@@ -65,3 +68,34 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
                 "Check that it is in the tip's world frame."
             )
     return sensors, unexplained
+
+
+def own_frame(trial: Trial, readings: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """For orientations that are not in the world frame, as an IMU's: `_both_frames`."""
+    predictor, rest = trial.predictor, trial.prediction.rest
+    track = readings[:, predictor.layout.tracks["orientation"]] / predictor.layout.radius
+    seen = np.isfinite(track[:, 0]) & rest.solved
+    if seen.sum() < _FEWEST:
+        return None
+    geometry = predictor.space.unpack(trial.values)[0]
+    rotations = np.asarray(_slices(geometry, predictor.model, rest.shapes)[1])
+    return _both_frames(rotations[seen, -1], _orientations(track[seen]))
+
+
+def _orientations(axes: np.ndarray) -> np.ndarray:
+    x, y = axes[:, :3], axes[:, 3:]
+    return np.stack([x, y, np.cross(x, y)], axis=-1)
+
+
+def _both_frames(tips: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rotations A and B for which each of (n, 3, 3) `measured` is A `tips` B, if there are any."""
+    turns = [Rotation.from_matrix(each[0].T @ each).as_rotvec() for each in (tips, measured)]
+    mount = Rotation.align_vectors(*turns)[0].as_matrix()
+    for _ in range(20):
+        frame = Rotation.from_matrix(measured @ (tips @ mount).swapaxes(1, 2)).mean().as_matrix()
+        mounts = Rotation.from_matrix((frame @ tips).swapaxes(1, 2) @ measured)
+        mount = mounts.mean().as_matrix()
+    misfit = np.median((mounts * mounts.mean().inv()).magnitude())
+    # A sensor that never turns fits any arm that hardly does.
+    motion = np.median(np.linalg.norm(turns[0] - np.median(turns[0], axis=0), axis=1))
+    return (frame, mount) if misfit < min(_ASKEW, motion / 2) else None

@@ -6,6 +6,7 @@ A solve takes seconds, so the tip is solved once on a grid of pressures and inte
 import dataclasses
 import functools
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _NODES = (1 - np.cos(np.linspace(0, np.pi, 4))) / 2  # Chebyshev's, as shares of
 
 
 @functools.cache
-def solid() -> "fem.SolidModel":
+def solid() -> Any:
     return fem.model(continuum.load_arm(ARM), mesh="coarse")
 
 

@@ -1,0 +1,88 @@
+"""What a sensor is, and a rig with sensors beside it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from continuum.errors import RigError
+from controllers.rigs.base import Reading, Rig, Sighting
+
+_WAIT = 5.0  # for the first sight of the tip [s]
+_MISPLACED = 0.06  # of the length: a tip at rest is never this far from where it was calibrated
+
+
+class Sensor(Protocol):
+    def read(self, reading: Reading) -> Sequence[Sighting]:
+        """What is new, on the reading's clock. It must not wait."""
+
+    def close(self) -> None: ...
+
+
+class SensedRig:
+    """The first sensor that can see the tip gives `Reading.tip`, and the rest are sightings."""
+
+    def __init__(
+        self,
+        open_rig: Callable[[], Rig],
+        open_sensors: Sequence[Callable[[Rig], Sensor]],
+        main: int | None,
+        at_rest: tuple[np.ndarray, float] | None,
+    ) -> None:
+        """`at_rest` is where the tip must be with no pressure (3,), and the arm's length [m]."""
+        self._main, self._at_rest, self._waiting = main, at_rest, main is not None
+        with contextlib.ExitStack() as stack:
+            self.rig, self._sensors = open_rig(), []
+            stack.callback(self.rig.vent)
+            for open_sensor in open_sensors:
+                self._sensors.append(open_sensor(self.rig))
+                stack.callback(self._sensors[-1].close)
+            stack.pop_all()
+
+    def step(self, pressures: np.ndarray, dt: float) -> Reading:
+        if self._waiting:
+            self._wait_for_tip(0 * pressures, dt)
+        return self._sensed(self.rig.step(pressures, dt))
+
+    def vent(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for sensor in self._sensors:
+                stack.callback(sensor.close)
+            self.rig.vent()
+
+    def _sensed(self, reading: Reading) -> Reading:
+        others, tip = list(reading.sightings), None
+        for index, sensor in enumerate(self._sensors):
+            for sighting in sensor.read(reading):
+                if index == self._main and sighting.what == "tip":
+                    tip = sighting
+                else:
+                    others.append(sighting)
+        if self._main is not None:
+            _, value, time, covariance = tip or (None,) * 4
+            reading = dataclasses.replace(
+                reading, tip=value, tip_time=time, tip_covariance=covariance
+            )
+        return dataclasses.replace(reading, sightings=others)
+
+    def _wait_for_tip(self, zeros: np.ndarray, dt: float) -> None:
+        """No air flows until the tip is seen, and seen where it should be."""
+        readings = (self._sensed(self.rig.step(zeros, dt)) for _ in range(round(_WAIT / dt)))
+        tip = next((reading.tip for reading in readings if reading.tip is not None), None)
+        if tip is None:
+            raise RigError(
+                f"the tip was not seen in {_WAIT:g} s, so no air was let in. Check the sensor. For "
+                "a camera, the tip and any base marker must be in view: run softarm camera preview."
+            )
+        self._waiting = False
+        if (
+            self._at_rest
+            and (off := np.linalg.norm(tip - self._at_rest[0])) > _MISPLACED * self._at_rest[1]
+        ):
+            raise RigError(
+                f"at rest the tip is seen {off * 1e3:.0f} mm from where it was calibrated, so no "
+                "air was let in. Check each marker's size and the units. If the camera or a marker "
+                "has moved, run softarm register."
+            )

@@ -1,0 +1,156 @@
+"""From --sensor, or from a rig file's [[sensors]], to a rig that has them."""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import continuum
+from continuum.errors import InputError, suggest
+from continuum.files.disk import PathLike
+from continuum.files.schema import load_table, read_toml
+from controllers.hardware.rig_file import load_rig
+from controllers.rigs.base import RigChoice
+from controllers.rigs.custom import load_class
+from controllers.sensors.base import SensedRig, Sensor
+from controllers.sensors.others import BendSensors, OwnSensor
+from controllers.sensors.simulated import STRIPS, SimulatedCamera, WithStrips
+from controllers.sensors.tables import FORMAT, SensorFile, SensorTable
+
+_SIMULATED = ("camera", "stereo", "bend")
+Opener = Callable[[Any], Sensor]
+
+
+def load_sensors(path: PathLike) -> tuple[SensorTable, ...]:
+    """Of a rig file, or of a file of sensors alone."""
+    is_rig = bool({"board", "channels"} & {key.lower() for key in read_toml(path)})
+    tables = (load_rig(path) if is_rig else load_table(path, SensorFile, FORMAT)).sensors
+    return tuple(table.beside(Path(path).parent) for table in tables)
+
+
+def names_in(sensor: str | None) -> list[str]:
+    """The kinds that --sensor names. None of them if it names a file."""
+    if not sensor or sensor.lower().endswith(".toml"):
+        return []
+    return list(dict.fromkeys(re.split(r"\s*[,+]\s*", sensor.strip().lower())))
+
+
+def with_sensors(
+    rig: RigChoice,
+    arm: continuum.Arm,
+    own: tuple[SensorTable, ...],
+    sensor: str | None,
+    *,
+    recording: bool,
+) -> RigChoice:
+    """`own` are the rig file's. While `recording`, no sensor relies on an earlier calibration."""
+    names = names_in(sensor)
+    if names and not own:
+        return _simulated(rig, arm, names, recording)
+    if sensor and not names:
+        own = load_sensors(sensor)
+        if not own:
+            raise InputError(f"{sensor}: has no [[sensors]]. Add one, as docs/sensors.md shows.")
+    for name in names:
+        if name not in (kinds := [table.kind for table in own]):
+            raise InputError(
+                f"{rig.name}: has no sensor of the kind '{name}'. {suggest(name, kinds)}"
+            )
+    sensors: list[tuple[str, tuple[str, ...], Opener]] = []
+    for table in (each for each in own if each.kind in names or not names):
+        if table.kind == "bend":
+            sensors += _bend(arm, rig.spare_inputs, recording)
+        else:
+            sensors.append((table.kind, table.tracks, _opener(table, arm, recording)))
+    return _joined(rig, arm, sensors, recording) if own else rig
+
+
+def _opener(table: SensorTable, arm: continuum.Arm, recording: bool) -> Opener:
+    """Files are checked now, and devices opened later."""
+    if table.kind == "camera":
+        from controllers.sensors.camera import Camera, tracker_for
+
+        tracker_for(table)
+        delay = 0.0 if recording else arm.fit.camera_delay or table.latency
+        return lambda _: Camera(table, delay)
+    if table.kind == "lines":
+        from controllers.sensors.lines import Lines
+
+        return lambda _: Lines(table)
+    kind = load_class(str(table.python), ("read",))
+    return lambda _: OwnSensor(kind, table.latency)
+
+
+def _bend(arm: continuum.Arm, inputs: int, recording: bool) -> list[Any]:
+    fit = arm.fit.bend
+    if not inputs:
+        raise InputError("bend sensors need a rig file with 'spare_inputs'. List their pins there.")
+    if recording:
+        return []  # the board's spare inputs are always logged
+    if fit is None or len(fit.low) != inputs:
+        raise InputError(
+            f"the arm file has no calibration for {inputs} bend sensors. Run softarm calibrate "
+            "once with both them and a camera."
+        )
+    return [("bend", ("tip",), lambda _: BendSensors(fit))]
+
+
+def _simulated(rig: RigChoice, arm: continuum.Arm, names: list[str], recording: bool) -> RigChoice:
+    if rig.plant is None:
+        raise InputError(
+            f"--sensor {names[0]}: {rig.name} has no sensors to choose from. Describe yours in a "
+            "file, as docs/sensors.md shows, and give that."
+        )
+    for name in names:
+        if name not in _SIMULATED:
+            raise InputError(
+                f"there is no sensor '{name}'. {suggest(name, [*_SIMULATED, 'FILE.toml'])}"
+            )
+    sensors: list[tuple[str, tuple[str, ...], Opener]] = []
+    if count := 2 if "stereo" in names else int("camera" in names):
+        delay = 0.0 if recording else arm.fit.camera_delay
+        sensors.append(
+            ("camera", ("tip",), lambda live: SimulatedCamera(arm, live.moving, count, delay))
+        )
+    if "bend" in names:
+        plain = rig.open
+        rig = rig._replace(
+            open=lambda: WithStrips(plain()), spare_inputs=rig.spare_inputs or STRIPS
+        )
+        sensors += _bend(arm, rig.spare_inputs, recording)
+    return _joined(rig._replace(sees_tip=False), arm, sensors, recording)
+
+
+def _joined(
+    rig: RigChoice,
+    arm: continuum.Arm,
+    sensors: list[tuple[str, tuple[str, ...], Opener]],
+    recording: bool,
+) -> RigChoice:
+    """Each sensor is its kind, what it measures, and how it is opened."""
+    sensors = sorted(sensors, key=lambda each: each[0] == "bend")  # the least exact comes last
+    main = next((index for index, each in enumerate(sensors) if "tip" in each[1]), None)
+    tracks = tuple(dict.fromkeys(name for each in sensors for name in each[1] if name != "tip"))
+    at_rest = None
+    if not recording:
+        fit = arm.fit
+        placed = [marker.name for marker in fit.markers] + ["orientation"] * bool(
+            fit.marker_rotation
+        )
+        for name in (name for name in tracks if name not in placed):
+            raise InputError(
+                f"the arm file does not know where '{name}' sits on the arm. Run softarm calibrate "
+                "with this sensor, or leave it out."
+            )
+        if arm.calibration:
+            at_rest = np.asarray(continuum.model(arm).tip(np.zeros(arm.channels))), arm.length
+    return rig._replace(
+        open=functools.partial(SensedRig, rig.open, [each[2] for each in sensors], main, at_rest),
+        sees_tip=rig.sees_tip or main is not None,
+        has_sensors=True,
+        tracks=tracks,
+        stamped=not (recording and main is not None and sensors[main][0] == "camera"),
+    )

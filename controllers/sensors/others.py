@@ -1,0 +1,64 @@
+"""Bend sensors on the board's spare inputs, and a lab's own sensor class."""
+
+from typing import Any
+
+import numpy as np
+
+from continuum.arm.bend import BendFit
+from continuum.errors import RigError
+from controllers.rigs.base import Reading, Sighting
+from controllers.rigs.custom import describe
+
+_EVERY = 0.025  # a reading says little that the one just before did not [s]
+_BEYOND = 1.6  # times the calibrated range: such a voltage is a broken wire
+_BROKEN = 0.5  # [s]
+
+
+class BendSensors:
+    def __init__(self, fit: BendFit) -> None:
+        self._fit, self._last, self._covariance = fit, -np.inf, np.array(fit.covariance)
+        self._sound: float | None = None
+
+    def read(self, reading: Reading) -> list[Sighting]:
+        if reading.time < self._last + _EVERY:
+            return []
+        self._last, levels = reading.time, self._fit.levels(np.asarray(reading.analog))
+        if self._sound is None or np.abs(levels).max() < _BEYOND:
+            self._sound = reading.time
+        if reading.time - self._sound > _BROKEN:
+            index = int(np.abs(levels).argmax())
+            raise RigError(
+                f"bend sensor {index + 1} reads {reading.analog[index]:.2f} V, far outside what it "
+                "did in calibration. Check its wires."
+            )
+        if not np.abs(levels).max() < _BEYOND:
+            return []
+        tip = self._fit.tip(np.asarray(reading.analog), np.asarray(reading.pressures))
+        return [Sighting("tip", tip, reading.time, self._covariance)]
+
+    def close(self) -> None:
+        pass
+
+
+class OwnSensor:
+    """A class with `read(time)`, which gives the new Sightings, and maybe `close()`."""
+
+    def __init__(self, kind: type, latency: float) -> None:
+        self._name, self._latency = kind.__name__, latency
+        self._sensor = self._called(kind)
+
+    def read(self, reading: Reading) -> list[Sighting]:
+        def read() -> list[Sighting]:
+            found = [Sighting(*each) for each in self._sensor.read(reading.time) or ()]
+            return [each._replace(time=each.time - self._latency) for each in found]
+
+        return self._called(read)
+
+    def close(self) -> None:
+        self._called(getattr(self._sensor, "close", lambda: None))
+
+    def _called(self, function: Any) -> Any:
+        try:
+            return function()
+        except Exception as error:
+            raise RigError(f"the sensor {self._name} failed: {describe(error)}") from error

@@ -1,0 +1,153 @@
+"""The [[sensors]] of a rig file, or of a file that has nothing else."""
+
+import collections
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import BeforeValidator, Field, StrictInt
+
+from continuum.errors import InputError
+from continuum.files.log import UNMEASURED
+from continuum.files.schema import Duration, Length, Table, one_of, plausible
+
+FORMAT = 1
+EXAMPLE = Path(__file__).with_name("sensors.toml")
+KINDS = ("camera", "bend", "lines", "python")
+# Each family's count of ids.
+FAMILIES = {
+    "aruco-4x4": 50,
+    "aruco-5x5": 100,
+    "aruco-6x6": 250,
+    "aruco-original": 1024,
+    "apriltag-16h5": 30,
+    "apriltag-25h9": 35,
+    "apriltag-36h11": 587,
+}
+# Each colour's hue, in OpenCV's units of 2 degrees.
+COLOURS = {"red": 0, "orange": 14, "yellow": 28, "green": 60, "cyan": 90, "blue": 115, "pink": 160}
+_RESERVED = ("tip", "base", "orientation", *UNMEASURED)
+
+_listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+
+
+class TargetTable(Table):
+    """A marker, a cube of them, or a coloured dot."""
+
+    ids: Annotated[tuple[Annotated[StrictInt, Field(ge=0)], ...], _listed, Field(max_length=5)] = ()
+    size: Annotated[Length, plausible("length", "3 mm", "500 mm")] | None = None
+    colour: Annotated[str, one_of(*COLOURS)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.ids) != bool(self.size) or bool(self.ids) == bool(self.colour):
+            raise InputError("give either 'ids' and 'size', or 'colour'.")
+        return self
+
+
+class SensorTable(Table):
+    """Each kind has its own keys, as docs/sensors.md lists them."""
+
+    kind: Annotated[str, one_of(*KINDS)]
+    latency: Annotated[Duration, plausible("time", "0 s", "0.5 s")] = 0.0
+    # A camera, or a pair.
+    source: Annotated[tuple[StrictInt | str, ...], _listed, Field(max_length=2)] = ()
+    calibration: Annotated[tuple[str, ...], _listed] = ()
+    rate: Annotated[float, Field(ge=1, le=1000)] | None = None  # [Hz]
+    family: Annotated[str, one_of(*FAMILIES)] = "aruco-4x4"
+    tip: TargetTable | None = None
+    base: TargetTable | None = None
+    body: dict[str, TargetTable] = Field(default_factory=dict)
+    orientation: bool = False
+    plane: Length | None = None
+    # Lines of text, or a class.
+    port: str | None = None
+    baud: Annotated[StrictInt, Field(ge=300)] = 115200
+    udp: Annotated[StrictInt, Field(ge=1, le=65535)] | None = None
+    address: str = "127.0.0.1"
+    python: str | None = None
+    gives: Annotated[tuple[str, ...], _listed, Field(min_length=1)] = ("tip",)
+
+    def named(self) -> dict[str, TargetTable]:
+        targets = {"base": self.base, "tip": self.tip} | self.body
+        return {name: target for name, target in targets.items() if target}
+
+    @property
+    def tracks(self) -> tuple[str, ...]:
+        """What it measures."""
+        if self.kind == "camera":
+            return ("tip", *self.body, *["orientation"] * self.orientation)
+        return self.gives
+
+    def beside(self, folder: Path) -> Self:
+        """With the files that it names found from this folder."""
+        changes: dict[str, Any] = {
+            "source": tuple(
+                each if isinstance(each, int) else str(folder / each) for each in self.source
+            ),
+            "calibration": tuple(str(folder / each) for each in self.calibration),
+            "python": self.python and str(folder / self.python),
+        }
+        return self.model_copy(update=changes)
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        needed, optional = _KEYS[self.kind]
+        for key in sorted(self.model_fields_set - {"kind", "latency", *needed, *optional}):
+            raise InputError(f"'{key}' has no meaning for a {self.kind} sensor. Remove it.")
+        for key in needed:
+            if not getattr(self, key):
+                raise InputError(f"a {self.kind} sensor needs '{key}'. Add it.")
+        for name in (*self.body, *(set(self.gives) - {"tip", "orientation"})):
+            if name in _RESERVED or not re.fullmatch(r"[a-z][a-z0-9_]{0,30}", name):
+                raise InputError(
+                    f"'{name:.40}' cannot name a marker. Use small letters, digits and _, and none "
+                    f"of: {', '.join(_RESERVED)}."
+                )
+        if self.kind == "lines" and (self.port is None) == (self.udp is None):
+            raise InputError("give either a serial 'port' or a 'udp' port number.")
+        if self.python is not None and ".py:" not in self.python:
+            raise InputError("'python' must name a class, like \"sensor.py:MySensor\".")
+        if self.kind == "camera":
+            self._check_camera()
+        return self
+
+    def _check_camera(self) -> None:
+        if len(self.source) != len(self.calibration):
+            raise InputError("give one 'calibration' file for each 'source'.")
+        targets = self.named().values()
+        marks = collections.Counter(m for each in targets for m in each.ids or [each.colour])
+        for mark, count in marks.items():
+            if count > 1:
+                raise InputError(f"the marker or colour {mark} is used twice. Give each its own.")
+            if isinstance(mark, int) and mark >= FAMILIES[self.family]:
+                raise InputError(
+                    f"{self.family} has the ids 0 to {FAMILIES[self.family] - 1}, not {mark}."
+                )
+        if self.base and self.base.colour:
+            raise InputError("the base needs a printed marker, as a dot shows no turn.")
+        if self.orientation and self.tip and self.tip.colour:
+            raise InputError("a dot has no orientation. Remove 'orientation'.")
+        flat = len(self.source) == 1 and any(each.colour for each in targets)
+        if flat and not self.base and not self.plane:
+            raise InputError(
+                "one camera sees a dot only in a plane. Give its distance from the camera as "
+                "'plane', or a 'base' marker that lies in it."
+            )
+
+
+_KEYS = {
+    "camera": (
+        ("source", "calibration", "tip"),
+        ("rate", "family", "base", "body", "orientation", "plane"),
+    ),
+    "bend": ((), ()),
+    "lines": ((), ("port", "baud", "udp", "address", "gives")),
+    "python": (("python",), ("gives",)),
+}
+
+
+class SensorFile(Table):
+    format: int = FORMAT
+    sensors: Annotated[tuple[SensorTable, ...], Field(max_length=8)] = ()

@@ -1,0 +1,138 @@
+"""A target's pose in one camera: roughly from its markers' corners, and finely from every edge."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from controllers.vision.lens import Lens
+from controllers.vision.targets import Face, Target
+
+_ALONG = np.linspace(-0.9, 0.9, 10)  # where an edge is sampled across, in half cells
+_WIDEST = 5.0  # but no further than this, so that no pixel is skipped [px]
+_LIGHT = ((np.arange(256) / 255) ** 2.2).astype(np.float32)  # blur acts on light, not on its code
+_STEEPEST = 0.34  # the cosine of the most that a face may be turned away, to be measured
+_FINEST = 0.04  # no edge is trusted more closely [px]
+_SAME_TILT = 0.1  # two poses that are nearer are one [rad]
+_CLEARLY = 1.3  # the factor by which one pose's misfit must be less to win by itself
+_SKEW = -np.cross(np.eye(3)[:, None], np.eye(3)[None]).reshape(9, 3).T
+
+
+class Pose(NamedTuple):
+    """A point x of the target lies at `rotation` x + `origin` in the camera's frame."""
+
+    rotation: np.ndarray
+    origin: np.ndarray  # [m]
+    covariance: np.ndarray = np.zeros((6, 6))  # of the origin [m], and of a small turn [rad]
+    misfit: float = np.inf  # RMS [px]
+
+    def moved(self, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return cv2.Rodrigues(change[3:6])[0] @ self.rotation, self.origin + change[:3]
+
+
+def from_corners(lens: Lens, target: Target, seen: dict[int, np.ndarray]) -> list[Pose]:
+    """For markers' (4, 2) corners by id. One marker alone has two poses that look much alike."""
+    points = np.vstack([target.faces[number].corners for number in seen])
+    pixels = np.vstack(list(seen.values())).astype(float)
+    method = cv2.SOLVEPNP_IPPE if len(seen) == 1 else cv2.SOLVEPNP_SQPNP
+    face = target.faces[next(iter(seen))]
+    flat = (points - face.centre) @ face.rotation
+    flat[:4, 2] = 0.0
+    _, turns, origins, misfits = cv2.solvePnPGeneric(
+        flat, pixels, lens.matrix, lens.distortion, flags=method
+    )
+    poses = []
+    for turn, origin, misfit in zip(turns, origins, np.ravel(misfits), strict=True):
+        rotation = cv2.Rodrigues(turn)[0] @ face.rotation.T
+        if np.isfinite(rotation).all() and origin[2, 0] > 0:
+            poses.append(
+                Pose(rotation, origin[:, 0] - rotation @ face.centre, misfit=float(misfit))
+            )
+    return poses
+
+
+def best_pose(
+    image: np.ndarray, lens: Lens, faces: list[Face], guesses: list[Pose], last: Pose | None
+) -> Pose | None:
+    """The edges tell the two poses of a marker apart. Where they cannot, the `last` pose does."""
+    if len(guesses) == 2 and _angle(*guesses) < _SAME_TILT:
+        guesses = guesses[:1]
+    found = [pose for guess in guesses if (pose := refined(image, lens, faces, guess))]
+    if not found:
+        return None
+    found.sort(key=lambda pose: pose.misfit)
+    doubt = len(found) == 2 and found[1].misfit < _CLEARLY * found[0].misfit
+    chosen = min(found, key=lambda pose: _angle(pose, last)) if doubt and last else found[0]
+    pose = refined(image, lens, faces, chosen)
+    if pose and doubt and not last:
+        apart = np.append(found[0].origin - found[1].origin, _turn(*found))
+        pose = pose._replace(covariance=pose.covariance + np.outer(apart, apart))
+    return pose
+
+
+def refined(image: np.ndarray, lens: Lens, faces: list[Face], pose: Pose) -> Pose | None:
+    """One step toward where the grey image has its edges. None if too few are there."""
+    sight = pose.origin / np.sqrt(pose.origin @ pose.origin)
+    facing = [-sight @ pose.rotation @ face.rotation[:, 2] for face in faces]
+    faces = [face for face, cosine in zip(faces, facing, strict=True) if cosine > _STEEPEST]
+    if not faces:
+        return None
+    arms = np.concatenate([face.edges for face in faces]) @ pose.rotation.T
+    across = np.concatenate([face.across for face in faces]) @ pose.rotation.T
+    pixels, slopes = lens.project(arms + pose.origin)
+    steps = (slopes @ across[:, :, None])[..., 0]
+    steps *= np.minimum(_WIDEST / np.hypot(*steps.T), 1.0)[:, None]
+    places = (pixels[:, None] + _ALONG[:, None] * steps[:, None]).astype(np.float32)
+    levels = _sampled(image, places)
+
+    # An edge lies where the light, summed across it, says. Even blur does not move that.
+    dark, contrast = levels[:, 0], levels[:, -1] - levels[:, 0]
+    clear = contrast > 0.5 * max(float(np.median(contrast)), 0.02)
+    if clear.mean() < 0.6:
+        return None
+    white = (levels[:, 1:-1].sum(1) - 8 * dark) / np.maximum(contrast, 1e-3) + 0.5
+    shifts = 0.9 - white * (_ALONG[1] - _ALONG[0])  # in steps
+
+    normals = np.concatenate([np.tile(face.rotation[:, 2], (len(face.edges), 1)) for face in faces])
+    lengthwise = (slopes @ (_crossing(normals @ pose.rotation.T) @ across[:, :, None]))[..., 0]
+    crosswise = lengthwise[:, ::-1] * [1, -1]
+    crosswise /= np.hypot(*crosswise.T)[:, None]
+    widths = (crosswise * steps).sum(1)
+    moving = (crosswise[:, None] @ slopes)[:, 0]
+    turning = (_crossing(arms) @ moving[:, :, None])[..., 0]
+    # The last unknown is how far white bleeds into black, which would otherwise pass for depth.
+    rows, misses = np.column_stack([moving, turning, np.sign(widths)]), shifts * widths
+    weights = 1.0 * clear
+    for _ in range(2):
+        normal = rows.T * weights @ rows
+        inverse = np.linalg.inv(normal + 1e-6 * np.eye(7))
+        change = inverse @ (weights * misses @ rows)
+        left = misses - rows @ change
+        misfit = max(1.48 * float(np.median(np.abs(left[clear]))), _FINEST)
+        weights = clear / (1 + (left / (3 * misfit)) ** 2)
+    spread = max(float(np.sqrt(np.mean(np.minimum(left[clear] ** 2, 1.0)))), _FINEST)
+    return Pose(*pose.moved(change), misfit**2 * inverse[:6, :6], spread)
+
+
+def _sampled(image: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The light at (n, m, 2) pixels."""
+    low = np.maximum(places.min((0, 1)).astype(int) - 1, 0)
+    high = np.maximum(places.max((0, 1)).astype(int) + 3, low + 1)
+    patch = image[low[1] : high[1], low[0] : high[0]]
+    if not patch.size:
+        return np.zeros(places.shape[:2])
+    moved = places - low.astype(np.float32)
+    return cv2.remap(cv2.LUT(patch, _LIGHT), moved[..., 0], moved[..., 1], cv2.INTER_LINEAR)
+
+
+def _crossing(vectors: np.ndarray) -> np.ndarray:
+    """(n, 3, 3): the matrices that multiply as (n, 3) vectors x."""
+    return (vectors @ _SKEW).reshape(-1, 3, 3)
+
+
+def _turn(first: Pose, second: Pose) -> np.ndarray:
+    return cv2.Rodrigues(first.rotation @ second.rotation.T)[0][:, 0]
+
+
+def _angle(first: Pose, second: Pose) -> float:
+    return float(np.linalg.norm(_turn(first, second)))

@@ -1,0 +1,1 @@
+"""Before tracking: printing, calibrating the cameras, and a preview."""

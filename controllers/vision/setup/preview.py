@@ -1,0 +1,118 @@
+"""What a camera detects, how well, and what would make it better."""
+
+import collections
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from controllers.rigs.base import Sighting
+from controllers.vision.targets import cell_count
+from controllers.vision.tracker import Tracker
+
+_GREEN, _WHITE = (0, 200, 0), (255, 255, 255)
+
+
+class Preview:
+    """Told of each frame in turn."""
+
+    def __init__(self, tracker: Tracker, names: Sequence[str]) -> None:
+        self._tracker, self._names = tracker, [name for name in names if name != "orientation"]
+        self._points: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+        self._times: list[float] = []
+        self._work: list[float] = []
+        self._sides: list[float] = []  # of markers [px]
+        self._images: Sequence[np.ndarray] = ()
+
+    def add(
+        self, images: Sequence[np.ndarray], time: float, work: float, found: Sequence[Sighting]
+    ) -> None:
+        self._images = images
+        self._times.append(time)
+        self._work.append(work)
+        for sighting in found:
+            self._points[sighting.what].append(sighting.value)
+        for view in self._tracker.views:
+            self._sides += [
+                target.size * view.lens.matrix[0, 0] / view.poses[target.name].origin[2]
+                for target in self._tracker.targets
+                if target.name in view.poses and target.name != "base"
+            ]
+
+    def figures(self) -> dict:
+        """A noise is along the worst direction, from the differences between frames [mm]."""
+        span, targets = self._times[-1] - self._times[0], {}
+        for name in self._names:
+            points, noise = np.array(self._points[name]), None
+            if len(points) > 5:
+                jumps = np.diff(points, 2, axis=0)
+                noise = 1e3 * float(np.linalg.norm(jumps, 2) / np.sqrt(6 * len(jumps)))
+            targets[name] = {"seen": len(points) / len(self._times), "noise_mm": noise}
+        return {
+            "frames": len(self._times),
+            "rate_hz": (len(self._times) - 1) / span if span else 0.0,
+            "detection_ms": 1e3 * float(np.median(self._work)),
+            "targets": targets,
+        }
+
+    def advice(self) -> list[str]:
+        figures, tracker, said = self.figures(), self._tracker, []
+        if any(target.name == "base" for target in tracker.targets) and not tracker.anchor.frame:
+            said.append("The base marker is not seen steadily, and nothing is tracked without it.")
+        for name, each in figures["targets"].items():
+            if each["seen"] < 0.7:
+                said.append(
+                    f"The {name} is often lost. Check its ids and family, glare, and focus."
+                )
+            elif (each["noise_mm"] or 0) > 1:
+                said.append(f"The {name} is noisy. Come nearer, or let two of its faces show.")
+        if self._sides and np.median(self._sides) < 5 * cell_count(tracker.targets[0].family):
+            said.append(f"Markers are only {np.median(self._sides):.0f} pixels wide. Come nearer.")
+        if figures["rate_hz"] < 24:
+            said.append("The rate is low. Add light, as a webcam slows down in the dark.")
+        if max(float((image > 250).mean()) for image in self._images) > 0.1:
+            said.append("Much of the image is burnt out, which shifts edges. Lower the exposure.")
+        return said
+
+    def picture(self) -> bytes:
+        """The last frames side by side as a PNG, with what was found in them."""
+        tracker, panels = self._tracker, []
+        for index, (view, image) in enumerate(zip(tracker.views, self._images, strict=True)):
+            panel = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image.copy()
+            labels = {
+                name: at
+                for (own, name), at in tracker.dots.items()
+                if own == index and at is not None
+            }
+            for target in (each for each in tracker.targets if each.name in view.poses):
+                rotation, origin = view.poses[target.name][:2]
+                labels[target.name] = view.lens.project(origin[None])[0][0]
+                for face in target.faces.values():
+                    if origin @ rotation @ face.rotation[:, 2] < 0:
+                        outline = view.lens.project(face.corners @ rotation.T + origin)[0]
+                        cv2.polylines(
+                            panel,
+                            [(16 * outline).astype(np.int32)],
+                            True,
+                            _GREEN,
+                            1,
+                            cv2.LINE_AA,
+                            4,
+                        )
+            for name, (x, y) in labels.items():
+                cv2.drawMarker(panel, (round(x), round(y)), (0, 0, 255), cv2.MARKER_CROSS, 12)
+                for colour, width in (((0, 0, 0), 4), (_WHITE, 1)):
+                    place = round(x) - 20, round(y) - 70
+                    cv2.putText(
+                        panel,
+                        name,
+                        place,
+                        cv2.FONT_HERSHEY_SIMPLEX,
+                        0.8,
+                        colour,
+                        width,
+                        cv2.LINE_AA,
+                    )
+            height = len(self._images[0])
+            panels.append(cv2.resize(panel, (panel.shape[1] * height // len(panel), height)))
+        return cv2.imencode(".png", np.hstack(panels))[1].tobytes()

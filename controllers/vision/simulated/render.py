@@ -1,0 +1,139 @@
+"""A simulated camera's pixels: distortion, blur, uneven light, noise, and things in the way."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from controllers.vision.lens import Lens
+from controllers.vision.targets import CUBE, Target, pattern
+
+_FINER = 2  # samples a pixel, each way
+_TEXELS = 36  # a cell
+_INK, _PAPER, _SILICONE = 0.03, 0.8, 0.3  # reflectances
+_BLUR, _NOISE = 0.8, 2.0  # [px], and grey levels
+_CODES = (12 + 231 * np.linspace(0, 1, 2048) ** (1 / 2.2)).astype(np.uint8)  # room for the noise
+
+
+class Placed(NamedTuple):
+    """In the frame that the cameras share."""
+
+    target: Target
+    rotation: np.ndarray
+    origin: np.ndarray  # [m]
+    smear: np.ndarray = np.zeros(3)  # how far it moves during the exposure [m]
+
+
+class Renderer:
+    def __init__(self, lens: Lens, still: Sequence[Placed] = (), seed: int = 0) -> None:
+        self.lens, self._random = lens, np.random.default_rng([seed, 3])
+        width, height = lens.size
+        x, y = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
+        self._light = (0.75 + 0.2 * x - 0.25 * (x**2 + y**2) / 2).astype(np.float32)
+        blotches = cv2.resize(
+            self._random.uniform(0.15, 0.5, (9, 16)), lens.size, interpolation=cv2.INTER_CUBIC
+        )
+        self._wall = blotches.astype(np.float32)
+        self._rays = _rays(lens)
+        noise = self._random.normal(0, _NOISE, 2 * width * height).round().clip(-12, 12)
+        self._noise = noise.astype(np.int8).view(np.uint8)
+        self._backdrop = _coded(self._wall * self._light)
+        for placed in still:
+            self._draw(self._backdrop, placed)
+
+    def frame(
+        self, moving: Sequence[Placed], body: np.ndarray | None = None, radius: float = 0.0
+    ) -> np.ndarray:
+        """A grey image. `body` (n, 3) is the axis of an arm of this `radius` [m]."""
+        image = self._backdrop.copy()
+        if body is not None:
+            points = body @ self.lens.rotation.T + self.lens.origin
+            width = max(int(2 * radius * self.lens.matrix[0, 0] / points[:, 2].mean()), 1)
+            line = self.lens.project(points)[0].clip(-1e4, 1e4).round().astype(np.int32)
+            cv2.polylines(image, [line], False, int(_coded(np.array(0.6 * _SILICONE))), width)
+        for placed in moving:
+            self._draw(image, placed)
+        start = self._random.integers(image.size)
+        return image + self._noise[start : start + image.size].reshape(image.shape)
+
+    def cover(self, image: np.ndarray, point: np.ndarray, width: float) -> None:
+        """Put a dark bar, `width` [m] wide, in front of a point."""
+        own = self.lens.rotation @ point + self.lens.origin
+        middle, half = (
+            self.lens.project(own[None])[0][0, 0],
+            width * self.lens.matrix[0, 0] / own[2] / 2,
+        )
+        image[:, max(int(middle - half), 0) : max(int(middle + half), 0)] = 40
+
+    def _draw(self, image: np.ndarray, placed: Placed) -> None:
+        lens, target = self.lens, placed.target
+        rotation = lens.rotation @ placed.rotation
+        origin = lens.rotation @ placed.origin + lens.origin
+        if origin[2] < 2 * target.size:
+            return
+        centres, slopes = lens.project(origin[None])
+        room = (
+            1.25 * target.size * lens.matrix[0, 0] / origin[2] * np.linalg.norm(origin) / origin[2]
+            + 6
+        )
+        low = np.clip(centres[0] - room, 0, lens.size).astype(int)
+        high = np.clip(centres[0] + room, 0, lens.size).astype(int)
+        if (high - low < 2).any():
+            return
+        region = slice(low[1], high[1]), slice(low[0], high[0])
+        rays = self._rays[_FINER * low[1] : _FINER * high[1], _FINER * low[0] : _FINER * high[0]]
+        rays, light = np.ascontiguousarray(rays), self._light[region]
+        behind = ((image[region].astype(np.float32) - 11.5) / 231) ** 2.2 / light
+        scene = cv2.resize(behind, rays.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        for number, face in target.faces.items():
+            axes, centre = rotation @ face.rotation, rotation @ face.centre + origin
+            facing = -axes[:, 2] @ centre / np.linalg.norm(centre)
+            if facing > 0.02:
+                texture = _texture(target.family, number)
+                texel, middle = target.size * CUBE / len(texture), (len(texture) - 1) / 2
+                corner = centre - middle * texel * (axes[:, 0] - axes[:, 1])
+                to_ray = np.column_stack([texel * axes[:, 0], -texel * axes[:, 1], corner])
+                places = cv2.perspectiveTransform(rays, np.linalg.inv(to_ray))
+                lit = texture * np.float32(0.6 + 0.4 * facing)
+                cv2.remap(lit, places, None, cv2.INTER_LINEAR, scene, cv2.BORDER_TRANSPARENT)
+        scene = cv2.GaussianBlur(scene, (0, 0), _BLUR * _FINER)
+        smear = _FINER * slopes[0] @ lens.rotation @ placed.smear
+        if np.abs(smear).max() > 1:
+            scene = cv2.filter2D(scene, -1, _streak(smear))
+        scene = cv2.resize(scene, light.shape[::-1], interpolation=cv2.INTER_AREA)
+        image[region] = _coded(scene * light)
+
+
+def _coded(light: np.ndarray) -> np.ndarray:
+    return _CODES[(light.clip(0, 1) * (len(_CODES) - 1) + 0.5).astype(int)]
+
+
+def _rays(lens: Lens) -> np.ndarray:
+    """(height, width, 2), at the finer sampling: each sample's x and y at z = 1."""
+    # Exact on a coarse grid, between whose points the distortion is as good as straight.
+    step, (width, height) = 8, np.multiply(lens.size, _FINER)
+    grid = np.stack(np.meshgrid(*(np.arange(-step, n + step, step) for n in (width, height))), -1)
+    pixels = (grid.reshape(-1, 2) + (step - 1) / 2 - (_FINER - 1) / 2) / _FINER
+    coarse = lens.rays(pixels).reshape(grid.shape).astype(np.float32)
+    whole = cv2.resize(coarse, None, fx=step, fy=step, interpolation=cv2.INTER_LINEAR)
+    return whole[step : step + height, step : step + width]
+
+
+@functools.cache
+def _texture(family: str, number: int) -> np.ndarray:
+    """A face's reflectance, margin included. It is softened, so that sampling does not alias."""
+    cells = np.kron(np.where(pattern(family, number), _PAPER, _INK), np.ones((_TEXELS, _TEXELS)))
+    sharp = np.pad(cells, round(len(cells) * (CUBE - 1) / 2), constant_values=_PAPER)
+    return cv2.GaussianBlur(sharp.astype(np.float32), (0, 0), _TEXELS / 24)
+
+
+def _streak(smear: np.ndarray) -> np.ndarray:
+    half = int(min(np.abs(smear).max() / 2, 30)) + 1
+    kernel = np.zeros((2 * half + 1,) * 2, np.float32)
+    x, y = (
+        np.outer(np.linspace(-0.5, 0.5, 32), smear).clip(-half, half).round().astype(int) + half
+    ).T
+    np.add.at(kernel, (y, x), 1 / 32)
+    return kernel
