@@ -1,55 +1,40 @@
-"""How bend sensors' voltages give the tip, as calibration against a camera found it."""
+"""What bend sensors read of the arm's shape, as calibration against a camera found it."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pydantic
+from pydantic import Field
 
 from continuum.errors import InputError
 from continuum.files.schema import Table, Voltage
 
-_PRESSURE_UNIT = 1e5  # [Pa]
-Row = tuple[float, ...]
+TERMS = 5  # of each segment's shape, as `coarse_terms` lists them
 
 
-def features(levels: np.ndarray, pressures: np.ndarray) -> np.ndarray:
-    """1, the levels (..., n), their products in pairs, and the pressures (..., channels) in bar.
+class BendSensor(Table):
+    """Its level runs from -1 at `low` to 1 at `high`.
 
-    The pressures tell what the sensors cannot, such as the arm's stretch.
+    level + curve . (level^2, level^3) = rest + weights . the shape's terms, to within `error`.
     """
-    first, second = np.triu_indices(levels.shape[-1])
-    parts = [0 * levels[..., :1] + 1, levels, levels[..., first] * levels[..., second]]
-    return np.concatenate([*parts, pressures / _PRESSURE_UNIT], axis=-1)
 
+    low: Voltage
+    high: Voltage
+    curve: tuple[float, float]
+    rest: float
+    weights: tuple[float, ...]
+    error: Annotated[float, Field(gt=0)]
 
-class BendFit(Table):
-    low: tuple[Voltage, ...]  # the range of each sensor, whose ends are the levels -1 and 1
-    high: tuple[Voltage, ...]
-    weights: tuple[Row, Row, Row]  # on the features, for x, y and z in the world frame [m]
-    covariance: tuple[Row, Row, Row]  # of the error [m^2]
+    def level(self, volts: float) -> float:
+        return 2 * (volts - self.low) / (self.high - self.low) - 1
 
-    def levels(self, volts: np.ndarray) -> np.ndarray:
-        return 2 * (volts - self.low) / np.subtract(self.high, self.low) - 1
-
-    def tip(self, volts: np.ndarray, pressures: np.ndarray) -> np.ndarray:
-        """(..., 3) [m], from the voltages and the measured pressures [Pa]."""
-        return features(self.levels(volts), pressures) @ np.transpose(self.weights)
-
-    def moved(self, rotation: np.ndarray, origin: np.ndarray) -> "BendFit":
-        """For a world frame in which a point x of the old one lies at `rotation` x + `origin`."""
-        weights, covariance = rotation @ self.weights, rotation @ self.covariance @ rotation.T
-        weights[:, 0] += origin
-        return BendFit(
-            **dict(self) | {"weights": weights.tolist(), "covariance": covariance.tolist()}
-        )
-
-    def suits(self, channels: int) -> bool:
-        count = len(features(np.zeros(len(self.low)), np.zeros(channels)))
-        return all(len(row) == count for row in self.weights)
+    def bend(self, volts: float) -> float:
+        """What `weights` make of the shape, if the sensor reads this."""
+        level = self.level(volts)
+        return level + level**2 * (self.curve[0] + level * self.curve[1]) - self.rest
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        ranged = 0 < len(self.low) == len(self.high) and np.greater(self.high, self.low).all()
-        if not ranged or any(len(row) != 3 for row in self.covariance):
-            raise InputError("needs a 'high' above each 'low', and a 3 x 3 covariance.")
+        if self.high <= self.low or not np.any(self.weights):
+            raise InputError("needs 'high' above 'low', and weights that are not all zero.")
         return self

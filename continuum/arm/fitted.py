@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import Field
 
-from continuum.arm.bend import BendFit
+from continuum.arm.bend import TERMS, BendSensor
 from continuum.errors import InputError
 from continuum.files.schema import Angle, Duration, Length, Pressure, Table
 
@@ -107,7 +107,7 @@ class Calibration(Table):
     channels: tuple[ChannelFit, ...]
     markers: tuple[MarkerFit, ...] = ()
     residual: Annotated[tuple[Bump, ...], Field(max_length=BUMPS)] = ()
-    bend: BendFit | None = None
+    bend_sensors: tuple[BendSensor, ...] = ()
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -118,8 +118,8 @@ class Calibration(Table):
             raise InputError(
                 f"each residual's centre and added need {count} pressures, one for each channel."
             )
-        if self.bend and not self.bend.suits(count):
-            raise InputError("bend.weights do not suit this arm's channels. Calibrate again.")
+        if any(len(each.weights) != TERMS * len(self.segments) for each in self.bend_sensors):
+            raise InputError(f"a bend sensor needs {TERMS} weights a segment. Calibrate again.")
         return self
 
 

@@ -1,55 +1,64 @@
-"""Fitting bend sensors to the tip that a camera saw."""
+"""Fitting bend sensors to the shapes of an arm that a camera has calibrated."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from continuum.arm.bend import BendFit, features
-from continuum.calibration.data.tracks import Layout, readings_of, spikes
+from continuum.arm.bend import BendSensor
+from continuum.calibration.data.excerpts import Excerpt
+from continuum.calibration.fitting.solver import Trial
 from continuum.errors import warn
-from continuum.files.log import Log, hold_through_gaps
+from continuum.files.log import hold_through_gaps
+from continuum.models.rod.grid import coarse_terms
 
 _STIRRING = 0.05  # a sensor whose voltage varies by less is not bending [V]
 _RIDGE = 1e-6
-_MOST_ROWS = 20_000
+_POOR = 0.25  # an error of this share of a sensor's own variation makes it useless
 
 
-def fit_bend(logs: Sequence[Log], delay: float, length: float) -> BendFit | None:
-    """From the logs that have analog inputs. Their tips are `delay` [s] later than they say."""
-    logs = [
-        log
-        for log in logs
-        if all(each is not None for each in (log.analog, log.pressures, log.tip))
-    ]
-    logs = [log for log in logs if log.analog.shape[1] == logs[-1].analog.shape[1]]
-    inputs, tips = [], []
-    for log in logs:
-        times, seen = readings_of(log, Layout(length / 2))
-        rows = np.flatnonzero(~spikes(seen, length))[:: len(times) // _MOST_ROWS + 1]
-        columns = hold_through_gaps(np.hstack([log.analog, log.pressures])).T
-        inputs.append(np.transpose([np.interp(times[rows] - delay, log.times, c) for c in columns]))
-        tips.append(seen[rows])
-    if not logs or not np.isfinite(np.vstack(inputs)).all():
+def fit_bend(excerpts: Sequence[Excerpt], trial: Trial, delay: float) -> tuple[BendSensor, ...]:
+    """One for each analog input, or none at all. The logs' tips are `delay` [s] late."""
+    samples, rest, model = trial.predictor.samples, trial.prediction.rest, trial.predictor.model
+    counts = {part.log.analog.shape[1] for part in excerpts if part.log.analog is not None}
+    if len(counts) != 1:
+        return ()
+    volts = np.full((len(samples.time), *counts), np.nan)
+    for index, (log, *_) in enumerate(excerpts):
+        rows = samples.excerpt == index
+        for column, logged in enumerate(
+            () if log.analog is None else hold_through_gaps(log.analog).T
+        ):
+            volts[rows, column] = np.interp(samples.time[rows] - delay, log.times, logged)
+    rows = rest.solved & np.isfinite(volts).all(1)
+    if rows.sum() < 60 or np.ptp(volts[rows], axis=0).max() < _STIRRING:
+        return ()
+    resolution: Any = getattr(model, "resolution", ())
+    terms = rest.shapes[rows][:, coarse_terms(resolution)]
+    sensors = [_fitted(column, terms, samples.fold[rows]) for column in volts[rows].T]
+    if None in sensors:
+        number = sensors.index(None) + 1
+        warn(f"analog{number} does not follow the arm's shape, so no bend sensors are fitted.")
+        return ()
+    return tuple(sensor for sensor in sensors if sensor)
+
+
+def _fitted(volts: np.ndarray, terms: np.ndarray, folds: np.ndarray) -> BendSensor | None:
+    low, high = round(volts.min(), 4), round(volts.max(), 4)
+    if high - low < _STIRRING:
         return None
-    volts, pressures = np.hsplit(np.vstack(inputs), [logs[-1].analog.shape[1]])
-    low, high = volts.min(0), volts.max(0)
-    if (still := high - low < _STIRRING).any():
-        if not still.all():
-            warn(f"analog{still.argmax() + 1} hardly changes, so no bend sensors are fitted.")
-        return None
-    table, wanted = features(2 * (volts - low) / (high - low) - 1, pressures), np.vstack(tips)
+    level = 2 * (volts - low) / (high - low) - 1
+    table = np.column_stack([-(level**2), -(level**3), 1 + 0 * level, terms])
 
     def solved(rows: np.ndarray) -> np.ndarray:
-        ridge = _RIDGE * rows.sum() * np.diag(np.arange(table.shape[1]) > 0)
-        return np.linalg.solve(table[rows].T @ table[rows] + ridge, table[rows].T @ wanted[rows])
+        normal = table[rows].T @ table[rows] + _RIDGE * len(table) * np.eye(table.shape[1])
+        return np.linalg.solve(normal, table[rows].T @ level[rows])
 
     # The error that is stated is that of stretches which the fit has not seen.
-    folds = np.arange(len(table)) * 20 // len(table) % 5
-    errors = np.vstack(
-        [(table @ solved(folds != fold) - wanted)[folds == fold] for fold in range(5)]
-    )
-    weights, covariance = solved(folds >= 0).T, errors.T @ errors / len(errors)
-    values = low.round(4), high.round(4), weights.round(8), covariance.round(14)
-    return BendFit(
-        **{key: each.tolist() for key, each in zip(BendFit.model_fields, values, strict=True)}
-    )
+    misses = [(table @ solved(folds != fold) - level)[folds == fold] for fold in np.unique(folds)]
+    error, found = np.sqrt(np.mean(np.concatenate(misses) ** 2)), solved(folds >= 0).round(6)
+    if error > _POOR * np.std(terms @ found[3:]):
+        return None
+    curve, (rest, *weights) = found[:2].tolist(), found[2:].tolist()
+    error = round(max(error, 1e-5), 6)
+    return BendSensor(low=low, high=high, curve=curve, rest=rest, weights=weights, error=error)

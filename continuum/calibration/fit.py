@@ -122,7 +122,7 @@ def calibrate(
     before = _error_before(search, rows) / unit
     report(1.0)
 
-    final = _with_sensors(fitted(trial), arm, logs, trial, samples)
+    final = _with_sensors(fitted(trial), arm, excerpts, trial, samples)
     _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
     estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
@@ -132,10 +132,15 @@ def calibrate(
     return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
 
 
-def _with_sensors(fitted: Arm, given: Arm, logs: list[Log], trial: Trial, samples: Samples) -> Arm:
+def _with_sensors(
+    fitted: Arm, given: Arm, excerpts: list[Excerpt], trial: Trial, samples: Samples
+) -> Arm:
     """With what is learned of the camera, an IMU and bend sensors, once the arm is known."""
-    fit, late = fitted.fit, 0.0
-    changes: dict[str, Any] = {"camera_delay": given.fit.camera_delay}
+    fit, late, logs = fitted.fit, 0.0, [part.log for part in excerpts]
+    # A run logs its tips with the camera's delay taken out, and so cannot tell it again.
+    changes: dict[str, Any] = {
+        "camera_delay": given.fit.camera_delay * all(log.stamped for log in logs)
+    }
     if fit.regulator_lag and not any(log.stamped for log in logs):
         # The valves' delay is known from their pressures, so what is left is the camera's.
         late = max(fit.delay, 0.0)
@@ -145,7 +150,7 @@ def _with_sensors(fitted: Arm, given: Arm, logs: list[Log], trial: Trial, sample
         changes |= zip(
             ("orientation_frame", "marker_rotation"), map(quaternion_of, frames), strict=True
         )
-    changes["bend"] = fit_bend(logs, late, fitted.length)
+    changes["bend_sensors"] = fit_bend(excerpts, trial, late)
     return fitted.model_copy(update={"calibration": Calibration(**dict(fit) | changes)})
 
 

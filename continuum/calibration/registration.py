@@ -63,8 +63,6 @@ def register(
     }
     if own := arm.calibration.orientation_frame:
         frame["orientation_frame"] = tuple(quaternion_of(rotation_matrix(own) @ rotation.T))
-    if bend := arm.calibration.bend:
-        frame["bend"] = bend.moved(rotation, origin)
     return Registration(
         arm.model_copy(update={"calibration": arm.calibration.model_copy(update=frame)}),
         score.rms_without_outliers,

@@ -11,6 +11,7 @@ import continuum
 from continuum.errors import ConvergenceError, RigError, suggest
 from continuum.models.outline import TIP as TIP_STATION
 from continuum.models.packed import Packed
+from continuum.models.rod.grid import coarse_terms
 from continuum.models.rod.model import Rod
 from continuum.models.rod.reduced import reduced
 from continuum.models.stepper import Stepper
@@ -27,7 +28,7 @@ from controllers.estimation.local import (
     at_rest,
 )
 from controllers.estimation.screening import Sensor, Verdict, screened
-from controllers.rigs.base import USUAL_LAG, Sighting
+from controllers.rigs.base import BEND, USUAL_LAG, Sighting
 
 # Unrest is set against this noise, as a share of the length. A better sensor counts no more.
 _NOISE = 1 / 1500
@@ -35,6 +36,11 @@ _SWING_UNREST = 0.3  # of the speeds: in noises, at the slowest swing's rate to 
 _DRIFT_UNREST = 1.5  # of the tip, by drift of the pressures [noises / sqrt(s)]
 _FASTEST_SWING = 12.0  # the filter is never quicker than for this one [rad/s]
 _PRESSURE_SMOOTHING = 0.05  # of the regulators' measured error [s]
+# As shares of a limit: the most of a regulator's error that is believed, and what is a fault.
+_REGULATOR_ERROR, _FAULTY, _FAULTY_TIME = 0.08, 0.3, 0.75
+_SPARE_AFTER = 0.2  # without the main sensor's tip, another's stands in [s]
+SPARE_TIP = "tip, from a further sensor"
+_LINGERING = 2.0  # on a bend sensor's error, which lasts over many readings
 _ONSET = 0.02  # how long a sudden change may take to show [s]
 _INSTANT = 1e-3  # [s]
 _LEVER = 0.25  # turns an orientation into distances, as a share of the length
@@ -52,6 +58,7 @@ class Belief(NamedTuple):
     regulated: tuple[tuple[float, Any], ...]  # lately: times, and pressures if without error
     sensors: dict[str, Sensor]
     seen: Sighting | None  # the newest tip that was believed
+    astray: Any = 0.0  # (channels,): for how long each measured pressure has been far off [s]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,11 +87,18 @@ class Estimator:
         stations = (*TIP_STATION, *((2 * index, 1.0) for index in range(count)), *placed)
         offsets = np.vstack([fit.marker, np.zeros((count, 3)), *(m.offset for m in fit.markers)])
         retardation = np.asarray(model.body.retardation).mean()
+        # Each bend sensor is scaled to metres: about how far the tip moves with what it reads.
+        self._bend_scales = np.array(
+            [_LEVER * arm.length / math.hypot(*s.weights) for s in fit.bend_sensors]
+        )
+        terms = np.eye(len(model.straight()))[coarse_terms(model.resolution)]
+        weights = np.reshape([sensor.weights for sensor in fit.bend_sensors], (-1, len(terms)))
+        gauges = self._bend_scales[:, None] * weights @ terms
         self.dynamics = Dynamics._make(
-            [reduced(model, stations), model.drive, model.frame, offsets, retardation]
+            [reduced(model, stations), model.drive, model.frame, offsets, retardation, gauges]
         )
         self._backbone = slice(AXES.stop, AXES.stop + 3 * count)
-        self._rows = {"tip": TIP, "orientation": AXES}
+        self._rows = {"tip": TIP, SPARE_TIP: TIP, "orientation": AXES}
         for index, marker in enumerate(fit.markers):
             first = self._backbone.stop + 3 * index
             self._rows[marker.name] = slice(first, first + 3)
@@ -92,7 +106,7 @@ class Estimator:
             rotation_matrix(each) if each else np.eye(3)
             for each in (fit.orientation_frame, fit.marker_rotation)
         )
-        self._fit = fit
+        self._fit, self._limits = fit, arm.limits
         self._gains = np.array([channel.sensor_gain for channel in fit.channels])
         self._offsets = np.array([channel.sensor_offset for channel in fit.channels])
         # The model answers at once, so it runs ahead of the real arm by the dead time.
@@ -217,11 +231,11 @@ class Estimator:
         if not stamped:
             outputs[:, self._late] -= rates
             outputs[:, -1] += late * rates
-        rows, value, noise = self._compared(sighting, outputs, history[index].mean)
+        rows, value, noise = self._compared(sighting, outputs)
         if noise is None:
             noise = max(sensor.variance, floor) * np.eye(3)
         else:
-            noise = noise + floor / 2 * np.eye(3)
+            noise = noise + floor / 2 * np.eye(len(value))
         measured = kalman.Measurement(rows, value, noise)
         miss, spread = kalman.innovation(history[index], measured)
         before = sensor.believed
@@ -233,14 +247,22 @@ class Estimator:
             # Whatever happened had begun before the first reading to show it.
             began = min(kalman.outputs_at(history, before - late - _ONSET)[0], index)
             history = kalman.replayed(kalman.with_doubt(history, began, self._sudden), began)
-        if sighting.what == "tip" and sensor.believed == sighting.time:
-            belief = belief._replace(seen=sighting)
-        return belief._replace(history=kalman.with_measurement(history, index, measured)), index
+        history, seen = kalman.with_measurement(history, index, measured), belief.seen
+        stands_in = not seen or seen.what != "tip" or sighting.time > seen.time + _SPARE_AFTER
+        is_tip = sighting.what == "tip" or (sighting.what in (SPARE_TIP, BEND) and stands_in)
+        if is_tip and sensor.believed == sighting.time:
+            tip = outputs[TIP] @ history[index].mean if sighting.what == BEND else sighting.value
+            seen = Sighting(sighting.what, tip, sighting.time)
+        return belief._replace(history=history, seen=seen), index
 
-    def _compared(self, sighting: Sighting, outputs: np.ndarray, mean: np.ndarray) -> Any:
+    def _compared(self, sighting: Sighting, outputs: np.ndarray) -> Any:
         """The fields of a Measurement, in metres. The noise is None unless the sensor gives it."""
+        if sighting.what == BEND and (sensors := self._fit.bend_sensors):
+            bends = [each.bend(volts) for each, volts in zip(sensors, sighting.value, strict=True)]
+            errors = _LINGERING * self._bend_scales * [each.error for each in sensors]
+            return outputs[-len(sensors) :], self._bend_scales * bends, np.diag(errors**2)
         if sighting.what not in self._rows:
-            advice = suggest(sighting.what, self._rows)
+            advice = suggest(sighting.what, self._rows.keys() - {SPARE_TIP})
             raise RigError(f"the rig saw '{sighting.what}', which the arm file lacks. {advice}")
         rows, noise = outputs[self._rows[sighting.what]], sighting.covariance
         if sighting.what != "orientation":
@@ -261,9 +283,19 @@ class Estimator:
             recent = recent[1:]
         (start, first), (end, second) = recent[:2]
         expected = first + min(max((when - start) / (end - start), 0), 1) * (second - first)
-        change = (measured - self._offsets) / self._gains - expected - error
-        change = np.where(np.isfinite(change), change, 0.0) * -math.expm1(-dt / _PRESSURE_SMOOTHING)
+        apart = (measured - self._offsets) / self._gains - expected
+        apart = np.where(np.isfinite(apart), apart, error)
+        astray = (belief.astray + dt) * (np.abs(apart) > _FAULTY * self._limits)
+        if astray.max() > _FAULTY_TIME:
+            channel = int(astray.argmax())
+            raise RigError(
+                f"channel {channel + 1} measures {measured[channel] / 1e3:.4g} kPa where "
+                f"{expected[channel] / 1e3:.4g} is expected. Check the air supply, and that "
+                "channel's regulator and sensor. The arm is vented."
+            )
+        most = _REGULATOR_ERROR * self._limits
+        change = np.minimum(np.maximum(apart, -most), most) - error
+        change *= -math.expm1(-dt / _PRESSURE_SMOOTHING)
         drive = supply.drive._replace(regulated=regulated + change)
-        return belief._replace(
-            supply=supply._replace(drive=drive, error=error + change), regulated=recent
-        )
+        supply = supply._replace(drive=drive, error=error + change)
+        return belief._replace(supply=supply, regulated=recent, astray=astray)

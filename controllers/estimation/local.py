@@ -80,6 +80,7 @@ class Dynamics(NamedTuple):
     frame: Frame
     offsets: Array  # (points, 3) from each of the rod's stations, in its own frame [m]
     retardation: Array  # () [s]
+    gauges: Array  # (bend sensors, Q): what each reads of the shape
 
     @property
     def parts(self) -> Parts:
@@ -95,7 +96,9 @@ class Dynamics(NamedTuple):
         tone = jnp.clip(state[parts.tone], -0.6, 1.5)
         near = self.arm.near(motion.at[0].set(shape), acting, load, 1 + tone)
         inputs = jnp.append(acting, jnp.array([load, tone, 0.0]))
-        return Around(near, shape, inputs, *self._outputs(near))
+        values, slopes = self._outputs(near)
+        values = jnp.append(values, self.gauges @ shape)
+        return Around(near, shape, inputs, values, jnp.vstack([slopes, self.gauges @ near.shapes]))
 
     def advance(
         self, around: Around, supply: Supply, commands: Array, dt: Array
@@ -129,7 +132,7 @@ class Dynamics(NamedTuple):
         ]
 
         still = jnp.outer(values, unit[-1]) + slopes[:, len(z) :] @ inputs(felt)
-        still += _shifted_rows(len(values)) @ unit[parts.shift]
+        still += _shifted_rows(len(self.offsets), len(self.gauges)) @ unit[parts.shift]
         shapes = jnp.outer(shape, unit[-1]) + near.shapes @ jnp.vstack([z, inputs(felt)])
         table: list[Any] = [
             *transition,
@@ -171,11 +174,11 @@ def _effective(parts: Parts, pressures: Array) -> Array:
     return jnp.outer(pressures, unit[-1] + unit[parts.gain]) + unit[parts.drift]
 
 
-def _shifted_rows(count: int) -> np.ndarray:
-    """(outputs, 3): a shift of the world moves points, and leaves axes as they are."""
-    rows = np.tile(np.eye(3), (count // 3, 1))
+def _shifted_rows(points: int, gauges: int) -> np.ndarray:
+    """(outputs, 3): a shift of the world moves points, and leaves the rest as it is."""
+    rows = np.tile(np.eye(3), (points + 3, 1))
     rows[AXES] = 0.0
-    return rows
+    return np.pad(rows, ((0, gauges), (0, 0)))
 
 
 def responses(squares: Array, viscous: Array, times: Any) -> tuple[Array, Array, Array]:

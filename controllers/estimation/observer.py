@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from controllers.estimation.estimator import Estimate, Estimator
-from controllers.rigs.base import Reading, Sighting
+from controllers.estimation.estimator import SPARE_TIP, Estimate, Estimator
+from controllers.rigs.base import BEND, Reading, Sighting
 
 _CYCLE = 0.0301  # the estimate is renewed at least this often, if the loop is as fast [s]
 _STIRRED = 0.03  # of a limit: a tip that reads exactly the same after this is an old reading
@@ -32,9 +32,11 @@ class Observer:
     def take(self, reading: Reading, now: float, commands: np.ndarray) -> None:
         """A complete reading, at `now` on the path's clock and after these commands."""
         tips = self._new_tip(reading, commands)
-        self.sighted, self._measured = bool(tips), (now, reading.pressures)
-        for sighting in (*tips, *reading.sightings):
-            self._waiting.append(sighting._replace(time=sighting.time - reading.time + now))
+        others = [s._replace(what=SPARE_TIP) if s.what == "tip" else s for s in reading.sightings]
+        self.sighted = bool(tips) or any(each.what in (SPARE_TIP, BEND) for each in others)
+        self._measured = now, reading.pressures
+        for sighting in (*tips, *others):
+            self._waiting.append(sighting._replace(time=min(sighting.time - reading.time, 0) + now))
         if self.estimate is None:
             measured = bool(np.isfinite(reading.pressures).any())
             self._belief = self._estimator.start(now, measures_pressure=measured)

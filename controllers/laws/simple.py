@@ -11,6 +11,7 @@ from controllers.laws.base import Reference
 from controllers.laws.feedforward import Playback
 
 _STALE = 0.3  # a position older than this no longer steers [s]
+_BEHIND = 0.1  # nor does any, while the slew limit holds a command back by this share of its limit
 _WEAKEST = 0.1  # directions weaker than this share of the strongest are left mostly alone
 
 
@@ -25,6 +26,7 @@ def damped_inverse(jacobian: np.ndarray, limits: np.ndarray) -> np.ndarray:
 class FeedbackState(NamedTuple):
     correction: np.ndarray  # (channels,) [Pa]
     memory: np.ndarray  # of the filter
+    asked: np.ndarray | float = 0.0  # the last pressures [Pa]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Feedback:
     ) -> tuple[FeedbackState, np.ndarray]:
         plan, now = reference
         error = np.zeros(3)
-        if now - estimate.seen_time < _STALE:
+        behind = np.abs(state.asked - estimate.commands) > _BEHIND * self.pressures[:, -1]
+        if now - estimate.seen_time < _STALE and not behind.any():
             error = plan.target_at(estimate.seen_time) - estimate.seen
         filtered, memory = scipy.signal.sosfilt(self.filter, error[None], axis=0, zi=state.memory)
 
@@ -64,7 +67,8 @@ class Feedback:
             wanted = np.where(free, planned + state.correction + spread, wanted)
         acting = np.clip(wanted, 0, highest)
         # Keeping only what was really sent leaves nothing to wind up.
-        return FeedbackState(acting - planned, memory), _each(acting, self.acting, self.pressures)
+        pressures = _each(acting, self.acting, self.pressures)
+        return FeedbackState(acting - planned, memory, pressures), pressures
 
 
 def _each(values: np.ndarray, known: np.ndarray, results: np.ndarray) -> np.ndarray:

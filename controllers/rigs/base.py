@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 REGULATOR_LAG = 0.06  # [s]
 DEAD_BAND = 1e-3  # each way
 SENSOR_NOISE = 1e-3
+BEND = "bend sensors"  # what a Sighting of their voltages is of
 USUAL_LAG = 0.05  # of a regulator that no log has shown [s]
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from continuum.errors import InputError, RigError
-from controllers.rigs.base import Reading, Rig, Sighting
+from controllers.rigs.base import BEND, Reading, Rig, Sighting
 from controllers.rigs.session import call_rig
 from controllers.running.folder import Recorder
 from controllers.running.pilot import Pilot
 
+_OLDEST, _EARLY = 60.0, 0.5  # a capture further before or after its reading is on another clock [s]
 _STALLED_CLOCK = 1.0  # worth of steps after which a clock that stands still is a fault [s]
 
 
@@ -70,25 +71,32 @@ def _complete(reading: Any, channels: int) -> Reading:
         tip, captured = np.full(3, np.nan), np.nan
     elif np.isnan(captured):
         captured = time
-    elif abs(captured - time) > 60:
+    elif not time - _OLDEST <= captured <= time + _EARLY:
         raise RigError(
             f"the rig's Reading.tip_time is {captured:g} s while its time is {time:g} s. "
             "Both must be on one clock."
         )
     pressures, true_tip = field("pressures", (channels,)), field("true_tip", (3,))
-    covariance = _covariance(reading.tip_covariance, "Reading.tip_covariance")
-    sightings = [each for given in reading.sightings if (each := _sighting(given, time))]
+    covariance = (
+        None
+        if np.isnan(captured)
+        else _covariance(reading.tip_covariance, "Reading.tip_covariance")
+    )
+    sightings = [each for given in reading.sightings or () if (each := _sighting(given, time))]
     return Reading(time, tip, captured, pressures, true_tip, reading.analog, covariance, sightings)
 
 
 def _sighting(given: Any, time: float) -> Sighting | None:
     """In float arrays. None if its value is not finite, which is a gap."""
     with contextlib.suppress(TypeError, ValueError, AttributeError):
-        value = np.array(given.value, float).reshape(4 if given.what == "orientation" else 3)
-        if abs(given.time - time) <= 60:
+        value = np.array(given.value, float).reshape(
+            {"orientation": 4, BEND: -1}.get(given.what, 3)
+        )
+        if time - _OLDEST <= given.time <= time + _EARLY:
+            if not (np.isfinite(value).all() and (len(value) == 3 or value.any())):
+                return None
             covariance = _covariance(given.covariance, "Sighting.covariance")
-            usable = np.isfinite(value).all() and (len(value) == 3 or value.any())
-            return Sighting(given.what, value, float(given.time), covariance) if usable else None
+            return Sighting(given.what, value, float(given.time), covariance)
     raise RigError(
         "each of the rig's Reading.sightings must be a controllers.Sighting, with three numbers or "
         f"a quaternion and a time on the rig's clock, not {given!r:.80}."

@@ -9,7 +9,7 @@ import numpy as np
 from continuum.errors import SoftarmError
 from controllers.estimation.observer import Observer
 from controllers.laws.base import Controller, Reference
-from controllers.motion.planning import Plan
+from controllers.motion.planning import LEAD_OUT, Plan
 from controllers.motion.stream import Stream
 from controllers.rigs.base import Reading, Valves
 from controllers.running.supervision import Supervisor
@@ -59,7 +59,12 @@ class Pilot:
         if self.observer:
             self.observer.take(reading, now, self.commands)
         if self.observer and self.supervisor:
-            authority = self.supervisor.authority(reference, self.estimate, self.observer.sighted)
+            authority = self.supervisor.authority(
+                reference,
+                self.estimate,
+                sighted=self.observer.sighted,
+                ending=now > self.span[1] - LEAD_OUT,
+            )
         if authority:
             self.state, wanted = self.controller.step(self.state, reference, self.estimate)
             most = self.valves.slews * self.dt

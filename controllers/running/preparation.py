@@ -16,7 +16,7 @@ from controllers.laws.traits import Traits, traits_of
 from controllers.laws.tuning import tune
 from controllers.motion.pace import slowing_needed
 from controllers.motion.paths import Path
-from controllers.motion.planning import Plan, plan_path
+from controllers.motion.planning import RISE, Plan, plan_path
 from controllers.motion.stream import Source, Stream
 from controllers.rigs.base import Valves
 from controllers.running.pilot import Pilot
@@ -53,6 +53,12 @@ def course_for(
 
     plan = plan_path(model, path, valves.limits, progress, saturate=saturate)
     traits = traits_of(arm, plan.jacobians[plan.times >= 0], valves.limits)
+    rising = plan.pressures_at(0.0) / RISE
+    if (rising > valves.slews).any():
+        raise InputError(
+            f"the slew limit is too low to inflate the arm in {RISE:g} s. This path needs "
+            f"{rising.max() / 1e3:.3g} kPa/s or more: raise --max-slew, or the rig file's max_slew."
+        )
     slowing = slowing_needed(plan, path.duration, traits, valves)
     if slowing > 1 and slow_to_fit:
         warn(f"{path.name}: slowed {slowing:.2f} times to fit the valves.")

@@ -15,6 +15,7 @@ COAST, HOLD = (
     2.0,
 )  # without feedback: on the model alone, and then with the pressures held [s]
 _RESUME = 1.0  # after a hold, control comes back over this time [s]
+_HOLDS = 4  # so many in quick succession are no passing shadow
 _RUNAWAY, _RUNAWAY_TIME = 0.2, 1.0  # a share of the length, for this long [s]
 _GROWTH, _SWINGS = 1.1, 3  # an oscillation grows by this factor, so many swings running
 _SMALL_SWING, _WILD_SWING = 0.012, 0.06  # RMS, as shares of the length, beyond the path's own
@@ -23,40 +24,51 @@ _SMALL_SWING, _WILD_SWING = 0.012, 0.06  # RMS, as shares of the length, beyond 
 class Supervisor:
     def __init__(self, traits: Traits) -> None:
         self._length, self._window = traits.length, max(math.tau / traits.swing, 0.5)
-        self._first_sighting = math.inf  # believed or not
-        self._last_sighting = self._held = self._seen = -math.inf
+        # The first sighting of all, and the first since one was believed.
+        self._first_sighting = self._unbelieved = math.inf
+        self._held = self._seen = -math.inf
+        self._holds: collections.deque[float] = collections.deque(maxlen=_HOLDS)  # when each began
         self._near = math.inf  # when the error was last small
         self._samples: list[np.ndarray] = []  # of this window: time, error and target
         self._swings: collections.deque[float] = collections.deque(maxlen=_SWINGS + 1)
         self._moves: collections.deque[float] = collections.deque(maxlen=4 * _SWINGS)
 
-    def authority(self, reference: Reference, estimate: Estimate, sighted: bool) -> float:
+    def authority(
+        self, reference: Reference, estimate: Estimate, *, sighted: bool, ending: bool
+    ) -> float:
         """The share of the controller's changes to pass on. Raises RigError to stop the run.
 
-        A rig that has never `sighted` the tip has no sensor, and runs on the model alone.
+        A rig that has never `sighted` the tip has no sensor, and runs on the model alone. While the
+        run is `ending`, the arm is let down whatever its error.
         """
         now = reference.time
         if sighted:
-            self._first_sighting, self._last_sighting = min(self._first_sighting, now), now
+            self._first_sighting = min(self._first_sighting, now)
+            self._unbelieved = min(self._unbelieved, now)
         if estimate.seen is not None and estimate.seen_time > self._seen:
             self._seen = estimate.seen_time
-            self._watch(self._seen, estimate.seen, reference.plan.target_at(self._seen))
+            if now - self._seen < COAST:
+                self._unbelieved = math.inf
+            if not ending:
+                self._watch(self._seen, estimate.seen, reference.plan.target_at(self._seen))
         blind = now - max(self._seen, self._first_sighting)
-        if blind > COAST + HOLD:
-            raise RigError(self._lost(now, blind))
         if blind > COAST:
+            if now > self._held + COAST / 2:
+                self._holds.append(now)
             self._held = now
-        return min((now - self._held) / _RESUME, 1.0)
 
-    def _lost(self, now: float, blind: float) -> str:
-        if now - self._last_sighting > COAST:
-            cause = "no new tip position came. Check that the marker is in view, and the tracker on"
-        else:
+        if sighted and now - self._unbelieved > COAST:
             cause = (
-                "every tip position was too late, or too far from where the arm can be. Check that "
+                "every tip position is too late, or too far from where the arm can be. Check that "
                 "the right marker is tracked. If the camera has moved, run softarm register"
             )
-        return f"feedback was lost for {blind:.1f} s, at {now:.1f} s: {cause}. The arm is vented."
+        elif blind > COAST + HOLD:
+            cause = "no new tip position came. Check that the marker is in view, and the tracker on"
+        elif len(self._holds) == _HOLDS and now - self._holds[0] < _HOLDS * (COAST + HOLD):
+            cause = "tip positions come too seldom. Control needs two or more a second"
+        else:
+            return min((now - self._held) / _RESUME, 1.0)
+        raise RigError(f"feedback was lost at {now:.1f} s: {cause}. The arm is vented.")
 
     def _watch(self, time: float, tip: np.ndarray, target: np.ndarray) -> None:
         error = tip - target

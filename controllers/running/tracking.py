@@ -107,8 +107,8 @@ def track(
         pilot.controller.save(pilot.state, folder)
     log, start = continuum.read_log(recorder.path), zero - followed.times[0]
     run = Run(pathlib.Path(folder), followed, log, start, dt, name, np.array(pilot.work))
-    if run.rms is None:
-        warn("the rig gave no tip position on the path, so it ran on the model alone.")
+    if run.rms is None and not (pilot.estimate and pilot.estimate.seen is not None):
+        warn("the rig gave no tip position on the path, so the run is not scored.")
     return run
 
 

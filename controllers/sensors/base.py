@@ -53,7 +53,7 @@ class SensedRig:
             self.rig.vent()
 
     def _sensed(self, reading: Reading) -> Reading:
-        others, tip = list(reading.sightings), None
+        others, tip = list(reading.sightings or ()), None
         for index, sensor in enumerate(self._sensors):
             for sighting in sensor.read(reading):
                 if index == self._main and sighting.what == "tip":
@@ -70,7 +70,8 @@ class SensedRig:
     def _wait_for_tip(self, zeros: np.ndarray, dt: float) -> None:
         """No air flows until the tip is seen, and seen where it should be."""
         readings = (self._sensed(self.rig.step(zeros, dt)) for _ in range(round(_WAIT / dt)))
-        tip = next((reading.tip for reading in readings if reading.tip is not None), None)
+        tips = (np.asarray(reading.tip, float) for reading in readings)
+        tip = next((each for each in tips if each.shape == (3,) and np.isfinite(each).all()), None)
         if tip is None:
             raise RigError(
                 f"the tip was not seen in {_WAIT:g} s, so no air was let in. Check the sensor. For "

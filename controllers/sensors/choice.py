@@ -74,7 +74,7 @@ def _opener(table: SensorTable, arm: continuum.Arm, recording: bool) -> Opener:
         from controllers.sensors.camera import Camera, tracker_for
 
         tracker_for(table)
-        delay = 0.0 if recording else arm.fit.camera_delay or table.latency
+        delay = table.latency + (0.0 if recording else arm.fit.camera_delay)
         return lambda _: Camera(table, delay)
     if table.kind == "lines":
         from controllers.sensors.lines import Lines
@@ -85,17 +85,17 @@ def _opener(table: SensorTable, arm: continuum.Arm, recording: bool) -> Opener:
 
 
 def _bend(arm: continuum.Arm, inputs: int, recording: bool) -> list[Any]:
-    fit = arm.fit.bend
+    fit = arm.fit.bend_sensors
     if not inputs:
         raise InputError("bend sensors need a rig file with 'spare_inputs'. List their pins there.")
     if recording:
         return []  # the board's spare inputs are always logged
-    if fit is None or len(fit.low) != inputs:
+    if len(fit) != inputs:
         raise InputError(
             f"the arm file has no calibration for {inputs} bend sensors. Run softarm calibrate "
             "once with both them and a camera."
         )
-    return [("bend", ("tip",), lambda _: BendSensors(fit))]
+    return [("bend", (), lambda _: BendSensors(fit))]
 
 
 def _simulated(rig: RigChoice, arm: continuum.Arm, names: list[str], recording: bool) -> RigChoice:
@@ -131,7 +131,6 @@ def _joined(
     recording: bool,
 ) -> RigChoice:
     """Each sensor is its kind, what it measures, and how it is opened."""
-    sensors = sorted(sensors, key=lambda each: each[0] == "bend")  # the least exact comes last
     main = next((index for index, each in enumerate(sensors) if "tip" in each[1]), None)
     tracks = tuple(dict.fromkeys(name for each in sensors for name in each[1] if name != "tip"))
     at_rest = None
@@ -149,7 +148,7 @@ def _joined(
             at_rest = np.asarray(continuum.model(arm).tip(np.zeros(arm.channels))), arm.length
     return rig._replace(
         open=functools.partial(SensedRig, rig.open, [each[2] for each in sensors], main, at_rest),
-        sees_tip=rig.sees_tip or main is not None,
+        sees_tip=rig.sees_tip or main is not None or any(each[0] == "bend" for each in sensors),
         has_sensors=True,
         tracks=tracks,
         stamped=not (recording and main is not None and sensors[main][0] == "camera"),

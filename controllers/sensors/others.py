@@ -1,12 +1,13 @@
 """Bend sensors on the board's spare inputs, and a lab's own sensor class."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from continuum.arm.bend import BendFit
+from continuum.arm.bend import BendSensor
 from continuum.errors import RigError
-from controllers.rigs.base import Reading, Sighting
+from controllers.rigs.base import BEND, Reading, Sighting
 from controllers.rigs.custom import describe
 
 _EVERY = 0.025  # a reading says little that the one just before did not [s]
@@ -15,14 +16,15 @@ _BROKEN = 0.5  # [s]
 
 
 class BendSensors:
-    def __init__(self, fit: BendFit) -> None:
-        self._fit, self._last, self._covariance = fit, -np.inf, np.array(fit.covariance)
+    def __init__(self, sensors: Sequence[BendSensor]) -> None:
+        self._sensors, self._last = sensors, -np.inf
         self._sound: float | None = None
 
     def read(self, reading: Reading) -> list[Sighting]:
         if reading.time < self._last + _EVERY:
             return []
-        self._last, levels = reading.time, self._fit.levels(np.asarray(reading.analog))
+        pairs = zip(self._sensors, reading.analog, strict=True)
+        self._last, levels = reading.time, [sensor.level(volts) for sensor, volts in pairs]
         if self._sound is None or np.abs(levels).max() < _BEYOND:
             self._sound = reading.time
         if reading.time - self._sound > _BROKEN:
@@ -33,8 +35,7 @@ class BendSensors:
             )
         if not np.abs(levels).max() < _BEYOND:
             return []
-        tip = self._fit.tip(np.asarray(reading.analog), np.asarray(reading.pressures))
-        return [Sighting("tip", tip, reading.time, self._covariance)]
+        return [Sighting(BEND, reading.analog, reading.time)]
 
     def close(self) -> None:
         pass

@@ -84,7 +84,7 @@ class SensorTable(Table):
         """With the files that it names found from this folder."""
         changes: dict[str, Any] = {
             "source": tuple(
-                each if isinstance(each, int) else str(folder / each) for each in self.source
+                each if str(each).isdecimal() else str(folder / each) for each in self.source
             ),
             "calibration": tuple(str(folder / each) for each in self.calibration),
             "python": self.python and str(folder / self.python),
@@ -94,7 +94,7 @@ class SensorTable(Table):
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         needed, optional = _KEYS[self.kind]
-        for key in sorted(self.model_fields_set - {"kind", "latency", *needed, *optional}):
+        for key in sorted(self.model_fields_set - {"kind", *needed, *optional}):
             raise InputError(f"'{key}' has no meaning for a {self.kind} sensor. Remove it.")
         for key in needed:
             if not getattr(self, key):
@@ -140,11 +140,11 @@ class SensorTable(Table):
 _KEYS = {
     "camera": (
         ("source", "calibration", "tip"),
-        ("rate", "family", "base", "body", "orientation", "plane"),
+        ("latency", "rate", "family", "base", "body", "orientation", "plane"),
     ),
     "bend": ((), ()),
-    "lines": ((), ("port", "baud", "udp", "address", "gives")),
-    "python": (("python",), ("gives",)),
+    "lines": ((), ("latency", "port", "baud", "udp", "address", "gives")),
+    "python": (("python",), ("latency", "gives")),
 }
 
 

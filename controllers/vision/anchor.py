@@ -1,7 +1,7 @@
 """The base marker, which ties the world frame to the arm's base whatever the cameras do."""
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from continuum.errors import warn
 from controllers.vision.poses import Pose
@@ -17,20 +17,18 @@ class Anchor:
 
     def __init__(self) -> None:
         self.frame: tuple[np.ndarray, np.ndarray] | None = None
-        self.bumps = 0
         self._mean: Pose | None = None
         self._count = self._strays = 0
 
     def see(self, pose: Pose) -> None:
         mean = self._mean or pose
-        turn = Rotation.from_matrix(pose.rotation @ mean.rotation.T).as_rotvec()
+        turn = cv2.Rodrigues(pose.rotation @ mean.rotation.T)[0]
         change = np.append(pose.origin - mean.origin, turn)
         if (np.abs(change) > _MOVED * np.sqrt(np.diag(pose.covariance))).any():
             self._strays, self.frame = self._strays + 1, None
             if self._strays < _STREAK:
                 return
             if self._count >= _FEWEST:
-                self.bumps += 1
                 warn("a camera was bumped, or the base moved. The base marker registered it again.")
             mean, change, self._count = pose, 0 * change, 0
         self._strays = 0

@@ -1,5 +1,6 @@
 """A target's pose in one camera: roughly from its markers' corners, and finely from every edge."""
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -15,7 +16,9 @@ _STEEPEST = 0.34  # the cosine of the most that a face may be turned away, to be
 _FINEST = 0.04  # no edge is trusted more closely [px]
 _SAME_TILT = 0.1  # two poses that are nearer are one [rad]
 _CLEARLY = 1.3  # the factor by which one pose's misfit must be less to win by itself
-_SKEW = -np.cross(np.eye(3)[:, None], np.eye(3)[None]).reshape(9, 3).T
+_OTHER_TILT = 0.5  # a pose that is this much further from the last than its twin is not tried [rad]
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)[None]).reshape(9, 3)
+_INNER, _SURE = np.pad(np.ones(len(_ALONG) - 2), 1), 1e-6 * np.eye(7)
 
 
 class Pose(NamedTuple):
@@ -57,6 +60,11 @@ def best_pose(
     """The edges tell the two poses of a marker apart. Where they cannot, the `last` pose does."""
     if len(guesses) == 2 and _angle(*guesses) < _SAME_TILT:
         guesses = guesses[:1]
+    if len(guesses) == 2 and last:
+        turns = [_angle(guess, last) for guess in guesses]
+        guesses = [
+            g for g, turn in zip(guesses, turns, strict=True) if turn < min(turns) + _OTHER_TILT
+        ]
     found = [pose for guess in guesses if (pose := refined(image, lens, faces, guess))]
     if not found:
         return None
@@ -72,52 +80,55 @@ def best_pose(
 
 def refined(image: np.ndarray, lens: Lens, faces: list[Face], pose: Pose) -> Pose | None:
     """One step toward where the grey image has its edges. None if too few are there."""
-    sight = pose.origin / np.sqrt(pose.origin @ pose.origin)
-    facing = [-sight @ pose.rotation @ face.rotation[:, 2] for face in faces]
-    faces = [face for face, cosine in zip(faces, facing, strict=True) if cosine > _STEEPEST]
+    sight = -pose.origin @ pose.rotation / math.hypot(*pose.origin)
+    faces = [face for face in faces if sight @ face.rotation[:, 2] > _STEEPEST]
     if not faces:
         return None
-    arms = np.concatenate([face.edges for face in faces]) @ pose.rotation.T
-    across = np.concatenate([face.across for face in faces]) @ pose.rotation.T
+    edges = np.concatenate([face.edges for face in faces])
+    edges = (edges.reshape(-1, 3) @ pose.rotation.T).reshape(edges.shape)
+    arms = edges[:, 0]
     pixels, slopes = lens.project(arms + pose.origin)
-    steps = (slopes @ across[:, :, None])[..., 0]
+    steps, lengthwise = np.einsum("nij,nkj->kni", slopes, edges[:, 1:])
     steps *= np.minimum(_WIDEST / np.hypot(*steps.T), 1.0)[:, None]
     places = (pixels[:, None] + _ALONG[:, None] * steps[:, None]).astype(np.float32)
     levels = _sampled(image, places)
 
     # An edge lies where the light, summed across it, says. Even blur does not move that.
     dark, contrast = levels[:, 0], levels[:, -1] - levels[:, 0]
-    clear = contrast > 0.5 * max(float(np.median(contrast)), 0.02)
-    if clear.mean() < 0.6:
+    clear = contrast > 0.5 * max(_middle(contrast), 0.02)
+    if np.count_nonzero(clear) < 0.6 * len(clear):
         return None
-    white = (levels[:, 1:-1].sum(1) - 8 * dark) / np.maximum(contrast, 1e-3) + 0.5
-    shifts = 0.9 - white * (_ALONG[1] - _ALONG[0])  # in steps
+    white = (levels @ _INNER - _INNER.sum() * dark) / np.maximum(contrast, 1e-3) + 0.5
+    shifts = _ALONG[-1] - white * (_ALONG[1] - _ALONG[0])  # in steps
 
-    normals = np.concatenate([np.tile(face.rotation[:, 2], (len(face.edges), 1)) for face in faces])
-    lengthwise = (slopes @ (_crossing(normals @ pose.rotation.T) @ across[:, :, None]))[..., 0]
-    crosswise = lengthwise[:, ::-1] * [1, -1]
-    crosswise /= np.hypot(*crosswise.T)[:, None]
-    widths = (crosswise * steps).sum(1)
-    moving = (crosswise[:, None] @ slopes)[:, 0]
-    turning = (_crossing(arms) @ moving[:, :, None])[..., 0]
-    # The last unknown is how far white bleeds into black, which would otherwise pass for depth.
-    rows, misses = np.column_stack([moving, turning, np.sign(widths)]), shifts * widths
-    weights = 1.0 * clear
+    crosswise = lengthwise[:, ::-1] * [1, -1] / np.hypot(*lengthwise.T)[:, None]
+    widths = np.einsum("ni,ni->n", crosswise, steps)
+    rows = np.empty((len(arms), 7))
+    rows[:, :3] = moving = np.einsum("ni,nij->nj", crosswise, slopes)
+    rows[:, 3:6] = (arms[:, :, None] * moving[:, None]).reshape(-1, 9) @ _CROSS
+    rows[:, 6] = np.sign(widths)  # white bleeds into black, which would otherwise pass for depth
+    rows, misses = rows[clear], (shifts * widths)[clear]
+    weighted = rows.T
     for _ in range(2):
-        normal = rows.T * weights @ rows
-        inverse = np.linalg.inv(normal + 1e-6 * np.eye(7))
-        change = inverse @ (weights * misses @ rows)
-        left = misses - rows @ change
-        misfit = max(1.48 * float(np.median(np.abs(left[clear]))), _FINEST)
-        weights = clear / (1 + (left / (3 * misfit)) ** 2)
-    spread = max(float(np.sqrt(np.mean(np.minimum(left[clear] ** 2, 1.0)))), _FINEST)
-    return Pose(*pose.moved(change), misfit**2 * inverse[:6, :6], spread)
+        inverse = cv2.invert(weighted @ rows + _SURE)[1]
+        change = inverse @ (weighted @ misses)
+        squares = (misses - rows @ change) ** 2
+        variance = max(2.2 * _middle(squares), _FINEST**2)
+        weighted = rows.T / (1 + squares / (9 * variance))
+    misfit = max(math.sqrt(np.minimum(squares, 1.0).sum() / len(squares)), _FINEST)
+    return Pose(*pose.moved(change), variance * inverse[:6, :6], misfit)
+
+
+def _middle(values: np.ndarray) -> float:
+    """The median, in a tenth of NumPy's time."""
+    return float(np.sort(values)[len(values) // 2])
 
 
 def _sampled(image: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The light at (n, m, 2) pixels."""
-    low = np.maximum(places.min((0, 1)).astype(int) - 1, 0)
-    high = np.maximum(places.max((0, 1)).astype(int) + 3, low + 1)
+    left, top, width, height = cv2.boundingRect(places.reshape(-1, 2))
+    low = np.maximum([left - 1, top - 1], 0)
+    high = np.maximum([left + width + 2, top + height + 2], low + 1)
     patch = image[low[1] : high[1], low[0] : high[0]]
     if not patch.size:
         return np.zeros(places.shape[:2])
@@ -125,14 +136,9 @@ def _sampled(image: np.ndarray, places: np.ndarray) -> np.ndarray:
     return cv2.remap(cv2.LUT(patch, _LIGHT), moved[..., 0], moved[..., 1], cv2.INTER_LINEAR)
 
 
-def _crossing(vectors: np.ndarray) -> np.ndarray:
-    """(n, 3, 3): the matrices that multiply as (n, 3) vectors x."""
-    return (vectors @ _SKEW).reshape(-1, 3, 3)
-
-
 def _turn(first: Pose, second: Pose) -> np.ndarray:
     return cv2.Rodrigues(first.rotation @ second.rotation.T)[0][:, 0]
 
 
 def _angle(first: Pose, second: Pose) -> float:
-    return float(np.linalg.norm(_turn(first, second)))
+    return math.hypot(*_turn(first, second))

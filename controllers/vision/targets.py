@@ -35,8 +35,9 @@ class Face(NamedTuple):
     rotation: np.ndarray  # (3, 3): the last column is its outward normal
     centre: np.ndarray  # (3,)
     corners: np.ndarray  # (4, 3)
-    edges: np.ndarray  # (n, 3): points midway between a black cell and a white one
-    across: np.ndarray  # (n, 3): from each to the middle of its white cell
+    # (n, 3, 3): a point midway between a black cell and a white one, the way from there to the
+    # middle of the white one, and the way along the edge.
+    edges: np.ndarray
 
 
 class Target(NamedTuple):
@@ -56,7 +57,9 @@ def target_of(name: str, family: str, ids: tuple[int, ...], size: float) -> Targ
         centre = rotation[:, 2] * size * CUBE / 2 * (len(ids) > 1)
         edges, across = _edges(np.pad(pattern(family, number), 1, constant_values=True))
         corners, edges = (centre + size * each @ rotation.T for each in (_CORNERS, edges))
-        faces[number] = Face(rotation, centre, corners, edges, size * across @ rotation.T)
+        across = size * across @ rotation.T
+        edges = np.stack([edges, across, np.cross(rotation[:, 2], across)], axis=1)
+        faces[number] = Face(rotation, centre, corners, edges)
     return Target(name, family, size, faces)
 
 

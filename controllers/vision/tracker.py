@@ -127,7 +127,8 @@ class Tracker:
 
 
 def _shared(lens: Lens, pose: Pose) -> Pose:
-    covariance, back = pose.covariance.copy(), np.kron(np.eye(2), lens.rotation.T)
+    covariance, back = pose.covariance.copy(), np.zeros((6, 6))
+    back[:3, :3] = back[3:, 3:] = lens.rotation.T
     across = _ACROSS * pose.origin[2] / lens.matrix[0, 0]
     covariance += np.diag([across**2] * 3 + [_TURN**2] * 3)
     covariance[:3, :3] += _ALONG**2 * np.outer(pose.origin, pose.origin)

@@ -15,6 +15,7 @@ _ROOM = 1.5  # a target is sought this many marker sizes around where it was
 _WORKING_CELL = 5.0  # markers are found in an image shrunk to cells of about this size [px]
 _MEMORY = 4  # frames for which the last pose is a guide
 _MISSHAPEN = 0.03  # corners that are this share of a marker from any one pose belong to none
+_CENSUS = 60  # frames between searches of the whole image, for a marker that is there twice
 _PATIENCE = 10  # frames that may show a fault in a row
 
 
@@ -29,12 +30,13 @@ class View:
         self.corners: dict[int, np.ndarray] = {}  # in this frame, by id
         self._missed: collections.Counter[str] = collections.Counter()
         self._faults: collections.Counter[str] = collections.Counter()
-        self._searches = 0
+        self._searches = self._frames = 0
         self._whole: list[tuple[int, np.ndarray]] | None = None
 
     def locate(self, image: np.ndarray, targets: Sequence[Target]) -> dict[str, Pose]:
         """Those that the grey image shows. Raises RigError if the markers are not as described."""
         self.corners, self._whole, found = {}, None, {}
+        self._frames += 1
         for target in targets:
             if pose := self._locate(image, target):
                 found[target.name] = self.poses[target.name] = pose
@@ -48,6 +50,8 @@ class View:
     def _locate(self, image: np.ndarray, target: Target) -> Pose | None:
         last = self.poses.get(target.name)
         markers = self._near(image, target, last) if last else self._anywhere(image)
+        if last and (self._faults[target.name] or self._frames % _CENSUS == 0):
+            markers = max(markers, self._anywhere(image), key=lambda found: _repeats(found, target))
         own = [(number, corners) for number, corners in markers if number in target.faces]
         seen = dict(own)
         self.corners |= seen
@@ -111,3 +115,8 @@ class View:
             outward = np.sign(each.reshape(4, 2) - each.reshape(4, 2).mean(0)) * 0.3
             found.append((int(number), (each.reshape(4, 2) + outward + 0.5) * shrink - 0.5 + low))
         return found
+
+
+def _repeats(markers: list[tuple[int, np.ndarray]], target: Target) -> int:
+    numbers = [number for number, _ in markers if number in target.faces]
+    return len(numbers) - len(set(numbers))

@@ -161,9 +161,9 @@ def _of_sensors(arm: "continuum.Arm") -> list[str]:
     fit, lines = arm.fit, []
     if fit.camera_delay:
         lines.append(f"The camera's frames arrive {fit.camera_delay * 1e3:.0f} ms late.")
-    if fit.bend:
-        error = math.sqrt(sum(row[axis] for axis, row in enumerate(fit.bend.covariance)))
-        lines.append(f"The bend sensors give the tip within {error * 1e3:.2f} mm RMS.")
+    if fit.bend_sensors:
+        error = max(sensor.error for sensor in fit.bend_sensors) / 2
+        lines.append(f"The bend sensors follow the arm's shape to {error:.1%} of their range.")
     return lines
 
 

@@ -122,6 +122,10 @@ def _views(
     from controllers.vision.setup.lens_fit import views_in
 
     live, photos = device_of(sources[0]) is not None, bool(image_files(sources[0]))
+    if len(counts := {len(image_files(source)) for source in sources}) > 1:
+        raise InputError(
+            f"the two cameras have {min(counts)} and {max(counts)} pictures. Give them in pairs."
+        )
     sizes, deadline = [size] * len(sources), time.monotonic() + _LIVE_TIME
     moments: list[Any] = []
     with contextlib.ExitStack() as stack:

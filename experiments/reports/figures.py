@@ -18,7 +18,9 @@ def png(figure: Figure) -> bytes:
 def _draw_path(axes: Axes, run: controllers.Run, colour: str) -> None:
     """The path and the tip, on the two world axes along which the path is widest."""
     shown = np.sort(np.argsort(-np.ptp(run.path.points, axis=0).round(6), kind="stable")[:2])
-    axes.plot(*run.on_path()[1][:, shown].T * 1e3, color=colour, linewidth=1, label="measured tip")
+    unseen = run.rms is None
+    tips, label = run.on_path(true=unseen)[1], "true tip" if unseen else "measured tip"
+    axes.plot(*tips[:, shown].T * 1e3, color=colour, linewidth=1, label=label)
     axes.plot(*run.path.points[:, shown].T * 1e3, "k--", linewidth=1, label="path")
     axes.set(xlabel=f"{'xyz'[shown[0]]} [mm]", ylabel=f"{'xyz'[shown[1]]} [mm]")
 

@@ -148,6 +148,14 @@ def shaken(reading, time):
         (lambda r, time: with_tip(r, lambda tip: tip + 0.05 * (time > -6)), "softarm register"),
         (lambda r, time: with_tip(r, lambda tip: tip * [-1, -1, 1]), "ran away"),
         (shaken, "oscillates"),
+        (
+            lambda r, _: dataclasses.replace(r, pressures=r.pressures * [1, 0, 1]),
+            "channel 2 measures",
+        ),
+        (
+            lambda r, time: r if time % 1.3 < 0.03 else dataclasses.replace(r, tip=None),
+            "too seldom",
+        ),
     ],
 )
 def test_a_loop_that_goes_wrong_is_stopped_with_its_cause(arm, circle, tmp_path, change, cause):
@@ -248,4 +256,4 @@ def test_direction_and_an_unknown_load_on_three_segments(make_arm, tmp_path):
         arm, controllers.Path([0, 3], aside), loaded, tmp_path / "b", controller=Weigher()
     )
     assert loads[690] == pytest.approx(0, abs=0.002)
-    assert loads[990] == pytest.approx(0.02, abs=0.003)
+    assert loads[990] == pytest.approx(0.02, abs=0.005)

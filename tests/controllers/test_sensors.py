@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -15,9 +16,12 @@ from scipy.spatial.transform import Rotation
 import continuum
 import controllers
 from continuum.calibration.fitting.placement import _both_frames
+from controllers.rigs.custom import load_class
+from controllers.running.programs import calibration_program
 from controllers.sensors.camera import Camera
 from controllers.sensors.choice import load_sensors
 from controllers.sensors.lines import Lines
+from controllers.sensors.simulated import SimulatedCamera
 from controllers.sensors.tables import EXAMPLE, SensorTable
 from controllers.vision import frames
 from controllers.vision.lens import write_lenses
@@ -187,7 +191,74 @@ def test_the_whole_chain_from_pixels_through_the_firmware(softarm, avr_tools):
     softarm("init", "arm.toml")
     rig = ["--rig", "emulated", "--sensor"]
     assert softarm("calibrate", "arm.toml", *rig, "camera,bend", "-o", "fitted.toml").status == 0
-    assert continuum.load_arm("fitted.toml").fit.camera_delay == pytest.approx(0.05, abs=0.015)
+    fit = continuum.load_arm("fitted.toml").fit
+    assert fit.camera_delay + fit.lag == pytest.approx(
+        0.05, abs=0.015
+    )  # a short lag looks the same
     for sensor, share in (("camera", 0.005), ("bend", 0.02)):
         softarm("track", "fitted.toml", "circle", *rig, sensor, "-o", sensor)
         assert json.loads(Path(sensor, "result.json").read_text())["true_rms_mm"] < share * 300
+
+
+@pytest.mark.slow
+def test_a_video_and_a_pressure_log_on_another_clock_calibrate_an_arm(softarm):
+    arm, random = continuum.load_arm(ACTUATOR), np.random.default_rng(0)
+    rig, plan = controllers.SimulatedRig(arm), calibration_program(arm.limits, 5.0, quick=True)
+    camera = SimulatedCamera(arm, rig.moving, 1, 0.0)
+    video = cv2.VideoWriter("phone.avi", cv2.VideoWriter.fourcc(*"MJPG"), 25, WEBCAM.size)
+    for row, pressures in enumerate(plan.pressures):
+        if row % 4 == 0 and row > 150:
+            video.write(cv2.cvtColor(camera.images(0.0)[0], cv2.COLOR_GRAY2BGR))
+        rig.step(pressures, 0.01)
+    video.release()
+    clock = plan.times + random.uniform(100, 200)
+    continuum.write_log(continuum.Log(clock, plan.pressures), "pressures.csv")
+    write_lenses([WEBCAM], ["camera.yml"])
+    Path("s.toml").write_text(
+        EXAMPLE.read_text().replace("30 mm", "8 mm").replace("60 mm", "16 mm")
+    )
+
+    assert softarm("camera", "log", "s.toml", "phone.avi", "-o", "tip.csv").status == 0
+    inputs = [ACTUATOR, "tip.csv", "--pressure-log", "pressures.csv"]
+    fit = softarm("calibrate", *inputs, "-o", "fitted.toml", "--json")
+    print(fit.err, fit.out[:200])
+    assert json.loads(fit.out)["after_rms_mm"] < 0.3
+
+
+@pytest.mark.slow
+def test_an_imu_and_a_body_marker_are_calibrated_and_then_steer_without_the_tip(tmp_path):
+    arm = continuum.load_arm(ACTUATOR)
+    (tmp_path / "imu.py").write_text(
+        "from scipy.spatial.transform import Rotation\n"
+        "from controllers import Sighting\n"
+        "FRAME, MOUNT = Rotation.random(2, rng=3)\n"
+        "class Imu:\n"
+        "    def read(self, time):\n"
+        "        positions, rotations = self.moving.backbone()\n"
+        "        turn = FRAME * Rotation.from_matrix(rotations[-1].copy()) * MOUNT\n"
+        "        turn = Sighting('orientation', turn.as_quat(scalar_first=True), time)\n"
+        "        return [turn, Sighting('mid', positions[5] + 0.012 * rotations[5, :, 0], time)]\n"
+    )
+    file = tmp_path / "s.toml"
+    file.write_text('[[sensors]]\nkind="python"\npython="imu.py:Imu"\ngives=["orientation", "mid"]')
+    imu = load_class(f"{tmp_path}/imu.py:Imu", ())
+
+    def rig(seed, blind=False):
+        made = controllers.SimulatedRig(arm, seed)
+        imu.moving = made.moving
+        if blind:
+            made.moving.new_frame = lambda: (None, None)
+        return made
+
+    log = controllers.record_calibration(arm, rig(0), tmp_path / "a", sensor=str(file), quick=True)
+    fitted = continuum.calibrate(arm, log).arm
+    assert continuum.validate(fitted, log).others["orientation"] < np.radians(1)
+    path, errors = controllers.named_path(fitted, period=4, laps=1), []
+    for name, sensor in (("b", None), ("c", str(file))):  # on another arm, so the model is wrong
+        with pytest.warns(continuum.SoftarmWarning, match="no tip position"):
+            run = controllers.track(
+                fitted, path, rig(1, blind=True), tmp_path / name, sensor=sensor
+            )
+        errors.append(run.true_rms)
+    print(errors)
+    assert errors[1] < errors[0] / 3

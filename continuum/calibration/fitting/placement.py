@@ -47,7 +47,8 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
             mounts = Rotation.from_matrix(rotations[seen, -1].swapaxes(1, 2) @ measured)
             sensors.rotation[:] = mounts.mean().as_matrix()
             misfit = length / 3 * np.median((mounts * mounts.mean().inv()).magnitude())
-            if misfit > allowed and _both_frames(rotations[seen, -1], measured):
+            # A frame of its own is believed if it halves the misfit.
+            if _both_frames(rotations[seen, -1], measured, 1.5 * misfit / length):
                 unexplained.append(name)  # for `own_frame`, once the arm is fitted
                 continue
         else:
@@ -87,8 +88,13 @@ def _orientations(axes: np.ndarray) -> np.ndarray:
     return np.stack([x, y, np.cross(x, y)], axis=-1)
 
 
-def _both_frames(tips: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Rotations A and B for which each of (n, 3, 3) `measured` is A `tips` B, if there are any."""
+def _both_frames(
+    tips: np.ndarray, measured: np.ndarray, within: float = _ASKEW
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rotations A and B for which each of (n, 3, 3) `measured` is A `tips` B, if there are any.
+
+    They must fit to `within` an angle [rad].
+    """
     turns = [Rotation.from_matrix(each[0].T @ each).as_rotvec() for each in (tips, measured)]
     mount = Rotation.align_vectors(*turns)[0].as_matrix()
     for _ in range(20):
@@ -98,4 +104,4 @@ def _both_frames(tips: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np
     misfit = np.median((mounts * mounts.mean().inv()).magnitude())
     # A sensor that never turns fits any arm that hardly does.
     motion = np.median(np.linalg.norm(turns[0] - np.median(turns[0], axis=0), axis=1))
-    return (frame, mount) if misfit < min(_ASKEW, motion / 2) else None
+    return (frame, mount) if misfit < min(_ASKEW, within, motion / 2) else None

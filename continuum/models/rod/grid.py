@@ -102,6 +102,16 @@ def grid(resolution: tuple[Resolution, ...], stations: Stations = ()) -> Grid:
     )
 
 
+def coarse_terms(resolution: tuple[Resolution, ...]) -> np.ndarray:
+    """The coordinates that mean the same at every resolution.
+
+    For each segment: its bend about x and that bend's trend, the same about y, and its stretch.
+    """
+    segment, part, term = _coordinates(resolution)
+    chosen = np.flatnonzero(((part < 2) & (term < 2)) | ((part == 5) & (term == 0)))
+    return chosen[np.argsort(segment[chosen], kind="stable")]
+
+
 def _coordinates(resolution: tuple[Resolution, ...]) -> np.ndarray:
     """(3, Q): each one's segment, part of the strain, and term of the series."""
     return np.transpose(
