@@ -139,7 +139,10 @@ class Estimator:
         ):
             spreads[:, part] = np.reshape(values, (3, 1) if isinstance(part, slice) else 3)
         spreads[2, parts.speed] = 3 * noise * swing
-        self._prior, self._unrest, self._sudden = spreads**2
+        prior, self._unrest, self._sudden = spreads**2
+        # Only a sight of the tip can tell these from each other, so until then they stay fixed.
+        self._by_tip = np.isin(np.arange(parts.size), [parts.gain, parts.tone, parts.load])
+        self._prior, self._with_tip = prior * ~self._by_tip, prior * self._by_tip
 
     def start(self, time: float, *, measures_pressure: bool) -> Belief:
         """At rest with no pressure, and ready to be corrected."""
@@ -243,14 +246,18 @@ class Estimator:
         belief = belief._replace(sensors=belief.sensors | {sighting.what: sensor})
         if verdict is Verdict.OUTLIER:
             return belief, len(history)
+        is_tip = sighting.what in ("tip", SPARE_TIP)
+        if is_tip and before == -math.inf:
+            history = kalman.with_doubt(history, index, self._with_tip)
         if verdict is Verdict.SUDDEN:
             # Whatever happened had begun before the first reading to show it.
+            doubt = self._sudden * (is_tip | ~self._by_tip)
             began = min(kalman.outputs_at(history, before - late - _ONSET)[0], index)
-            history = kalman.replayed(kalman.with_doubt(history, began, self._sudden), began)
+            history = kalman.replayed(kalman.with_doubt(history, began, doubt), began)
         history, seen = kalman.with_measurement(history, index, measured), belief.seen
         stands_in = not seen or seen.what != "tip" or sighting.time > seen.time + _SPARE_AFTER
-        is_tip = sighting.what == "tip" or (sighting.what in (SPARE_TIP, BEND) and stands_in)
-        if is_tip and sensor.believed == sighting.time:
+        newest = sighting.what == "tip" or ((is_tip or sighting.what == BEND) and stands_in)
+        if newest and sensor.believed == sighting.time:
             tip = outputs[TIP] @ history[index].mean if sighting.what == BEND else sighting.value
             seen = Sighting(sighting.what, tip, sighting.time)
         return belief._replace(history=history, seen=seen), index

@@ -127,4 +127,4 @@ def _lap_of(path: Path) -> float:
     period = path.period()
     if period is None:
         return path.duration + LEAD_OUT
-    return period * math.ceil(_SHORTEST_LAP / period)
+    return period * math.ceil(_SHORTEST_LAP / period - 0.01)

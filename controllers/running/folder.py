@@ -1,6 +1,8 @@
 """A run's folder: its settings, the arm as it was used, and the log, written as the run goes."""
 
+import collections
 import importlib.metadata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from continuum.files.table import format_row
 from controllers.rigs.base import Reading, RigChoice
 
 FORMAT = 1
+_TOGETHER = 0.02  # readings this near in time share a row [s]
 LOG, ARM, SETTINGS, PATH = "log.csv", "arm.toml", "settings.toml", "path.csv"
 
 
@@ -63,7 +66,7 @@ class Recorder:
 
         self._channels, self._rig = arm.channels, rig
         in_order = sorted(rig.tracks, key=lambda name: name != "orientation")
-        self._latest = {name: np.full(3 + (name == "orientation"), np.nan) for name in in_order}
+        self._recent: dict[str, Any] = {name: collections.deque(maxlen=20) for name in in_order}
         self._scale: np.ndarray | None = None
         self._file = self.path.open("x", encoding="utf-8", newline="", buffering=1)
 
@@ -72,21 +75,26 @@ class Recorder:
         if self._scale is None:
             self._simulated = bool(np.isfinite(reading.true_tip).all())
             self._scale = self._begin()
-        self._latest |= {
-            each.what: each.value for each in reading.sightings if each.what in self._latest
-        }
         row: list[Any] = [reading.time, reading.pressures, reading.tip, commands]
-        row += [*self._latest.values(), target, reading.true_tip if self._simulated else []]
+        row += [*self._others(reading), target, reading.true_tip if self._simulated else []]
         row += [reading.tip_time, reading.analog if self._rig.spare_inputs else []]
         self._file.write(format_row((np.hstack(row) * self._scale).tolist()))
-        # What another sensor saw waits for a row with a tip, as only such rows are fitted.
-        if self._latest and np.isfinite(reading.tip[0]):
-            self._latest = {name: np.nan * value for name, value in self._latest.items()}
+
+    def _others(self, reading: Reading) -> Iterator[np.ndarray]:
+        """A row has one capture time, the tip's. Each further track gives its nearest reading."""
+        when = np.fmin(reading.tip_time or reading.time, reading.time)
+        for name, recent in self._recent.items():
+            recent.extend(each for each in reading.sightings if each.what == name)
+            nearest = min(recent, key=lambda each: abs(each.time - when), default=None)
+            fresh = nearest and abs(nearest.time - when) < _TOGETHER
+            yield (
+                nearest.value if nearest and fresh else np.full(3 + (name == "orientation"), np.nan)
+            )
 
     def _begin(self) -> np.ndarray:
         """Write the header. Returns each column's factor from SI."""
         pressures, point, rig = np.ones((1, self._channels)), np.ones((1, 3)), self._rig
-        names = [name for name in self._latest if name != "orientation"]
+        names = [name for name in self._recent if name != "orientation"]
         columns = continuum.Log(
             *(np.ones(1), pressures, point, pressures, np.ones(1)),
             quaternions=np.ones((1, 4)) if "orientation" in rig.tracks else None,

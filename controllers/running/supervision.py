@@ -26,7 +26,7 @@ class Supervisor:
         self._length, self._window = traits.length, max(math.tau / traits.swing, 0.5)
         # The first sighting of all, and the first since one was believed.
         self._first_sighting = self._unbelieved = math.inf
-        self._held = self._seen = -math.inf
+        self._last_sighting = self._held = self._seen = -math.inf
         self._holds: collections.deque[float] = collections.deque(maxlen=_HOLDS)  # when each began
         self._near = math.inf  # when the error was last small
         self._samples: list[np.ndarray] = []  # of this window: time, error and target
@@ -44,7 +44,9 @@ class Supervisor:
         now = reference.time
         if sighted:
             self._first_sighting = min(self._first_sighting, now)
-            self._unbelieved = min(self._unbelieved, now)
+            unbroken = now - self._last_sighting < COAST
+            self._unbelieved = min(self._unbelieved, now) if unbroken else now
+            self._last_sighting = now
         if estimate.seen is not None and estimate.seen_time > self._seen:
             self._seen = estimate.seen_time
             if now - self._seen < COAST:

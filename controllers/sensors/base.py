@@ -30,8 +30,14 @@ class SensedRig:
         open_sensors: Sequence[Callable[[Rig], Sensor]],
         main: int | None,
         at_rest: tuple[np.ndarray, float] | None,
+        *,
+        own_tip: bool,
     ) -> None:
-        """`at_rest` is where the tip must be with no pressure (3,), and the arm's length [m]."""
+        """`at_rest` is where the tip must be with no pressure (3,), and the arm's length [m].
+
+        The rig's `own_tip` is kept only where no sensor gives one.
+        """
+        self._own_tip = own_tip and main is None
         self._main, self._at_rest, self._waiting = main, at_rest, main is not None
         with contextlib.ExitStack() as stack:
             self.rig, self._sensors = open_rig(), []
@@ -60,7 +66,7 @@ class SensedRig:
                     tip = sighting
                 else:
                     others.append(sighting)
-        if self._main is not None:
+        if not self._own_tip:
             _, value, time, covariance = tip or (None,) * 4
             reading = dataclasses.replace(
                 reading, tip=value, tip_time=time, tip_covariance=covariance

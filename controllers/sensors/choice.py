@@ -147,7 +147,9 @@ def _joined(
         if arm.calibration:
             at_rest = np.asarray(continuum.model(arm).tip(np.zeros(arm.channels))), arm.length
     return rig._replace(
-        open=functools.partial(SensedRig, rig.open, [each[2] for each in sensors], main, at_rest),
+        open=functools.partial(
+            SensedRig, rig.open, [each[2] for each in sensors], main, at_rest, own_tip=rig.sees_tip
+        ),
         sees_tip=rig.sees_tip or main is not None or any(each[0] == "bend" for each in sensors),
         has_sensors=True,
         tracks=tracks,

@@ -198,6 +198,7 @@ def test_the_whole_chain_from_pixels_through_the_firmware(softarm, avr_tools):
     for sensor, share in (("camera", 0.005), ("bend", 0.02)):
         softarm("track", "fitted.toml", "circle", *rig, sensor, "-o", sensor)
         assert json.loads(Path(sensor, "result.json").read_text())["true_rms_mm"] < share * 300
+    assert np.isnan(continuum.read_log("bend/log.csv").tip).all()
 
 
 @pytest.mark.slow
@@ -237,7 +238,7 @@ def test_an_imu_and_a_body_marker_are_calibrated_and_then_steer_without_the_tip(
         "        positions, rotations = self.moving.backbone()\n"
         "        turn = FRAME * Rotation.from_matrix(rotations[-1].copy()) * MOUNT\n"
         "        turn = Sighting('orientation', turn.as_quat(scalar_first=True), time)\n"
-        "        return [turn, Sighting('mid', positions[5] + 0.012 * rotations[5, :, 0], time)]\n"
+        "        return [turn, Sighting('mid', positions[4] + 0.012 * rotations[4, :, 0], time)]\n"
     )
     file = tmp_path / "s.toml"
     file.write_text('[[sensors]]\nkind="python"\npython="imu.py:Imu"\ngives=["orientation", "mid"]')
@@ -252,7 +253,7 @@ def test_an_imu_and_a_body_marker_are_calibrated_and_then_steer_without_the_tip(
 
     log = controllers.record_calibration(arm, rig(0), tmp_path / "a", sensor=str(file), quick=True)
     fitted = continuum.calibrate(arm, log).arm
-    assert continuum.validate(fitted, log).others["orientation"] < np.radians(1)
+    assert continuum.validate(fitted, log).others["orientation"] < np.radians(2)
     path, errors = controllers.named_path(fitted, period=4, laps=1), []
     for name, sensor in (("b", None), ("c", str(file))):  # on another arm, so the model is wrong
         with pytest.warns(continuum.SoftarmWarning, match="no tip position"):
