@@ -37,8 +37,7 @@ from continuum.models.base import Model
 from continuum.models.build import model as build_model
 from continuum.models.rod.sizing import slowest_swing
 
-_FIT_SAMPLES = 440
-_MOST_SIMULATIONS = 3
+_EFFORT, _QUICK_EFFORT = (440, 3), (260, 2)  # the samples that are fitted, and the most simulations
 _NEGLIGIBLE = 3e-4  # of the arm's length
 _ASTRAY = math.radians(45)
 _SMALL_DEFECT = 0.25  # of the fit's own error: less than this is not worth another simulation
@@ -61,12 +60,17 @@ class Fit(NamedTuple):
 
 
 def calibrate(
-    arm: Arm, logs: Log | Sequence[Log], *, progress: Callable[[float], None] | None = None
+    arm: Arm,
+    logs: Log | Sequence[Log],
+    *,
+    quick: bool = False,
+    progress: Callable[[float], None] | None = None,
 ) -> Fit:
     """Fit the arm to logs of times, pressures and tip positions, all in one world frame.
 
     Further markers and orientations are used too, and an angle will do in place of the tip. Any
-    earlier calibration is replaced. `progress` is told the share that is done.
+    earlier calibration is replaced. A `quick` fit takes about 60% of the time, and is less exact.
+    `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)
     rough = arm.model_copy(update={"calibration": None, "simulated_plant": None})
@@ -77,12 +81,13 @@ def calibrate(
     stamped = regulator is not None and all(
         log.tip_times is not None and log.stamped for log in logs
     )
-    start, rows = _start(rough, excerpts, layout, regulator)
+    count, simulations = _QUICK_EFFORT if quick else _EFFORT
+    start, rows = _start(rough, excerpts, layout, regulator, count)
     samples = start.samples
     training, first = ~samples.held_out, layout.first
     report(0.1)
 
-    trained = dataclasses.replace(start, samples=samples.take(_FIT_SAMPLES, training))
+    trained = dataclasses.replace(start, samples=samples.take(count, training))
     search = HoseSearch(rough, trained, driven, stamped, names_of(excerpts))
     report(0.25)
     _, hoses, trial = search.best(lambda share: report(0.25 + 0.2 * min(share, 1)))
@@ -96,7 +101,7 @@ def calibrate(
         return rough.model_copy(update={"calibration": fit})
 
     model, picked = None, np.searchsorted(rows.place, samples.place)
-    for left in range(_MOST_SIMULATIONS)[::-1]:
+    for left in range(simulations)[::-1]:
         model = _model_of(fitted(trial), like=model)
         predicted = _simulate(fitted(trial), model, excerpts, rows, layout)
         defect = np.nan_to_num(predicted[picked] - trial.prediction.readings)
@@ -177,14 +182,14 @@ def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
 
 
 def _start(
-    arm: Arm, excerpts: list[Excerpt], layout: Layout, regulator: Regulator | None
+    arm: Arm, excerpts: list[Excerpt], layout: Layout, regulator: Regulator | None, count: int
 ) -> tuple[Predictor, Samples]:
     """The predictor for the arm as its file has it, and every usable row of the excerpts."""
     model = jax.device_get(build_model(arm))
     elastic, pendulum = slowest_swing(model.body)
     tick = float(np.clip(math.tau / math.sqrt(elastic + abs(pendulum)) / 16, 0.005, 0.02))
     rows = samples_of(excerpts, layout, arm.rig_limits, tick, arm.length)
-    samples = rows.take(_FIT_SAMPLES)
+    samples = rows.take(count)
     highest = max(np.quantile(rows.program, 0.999, axis=0).max(), 0.03 * arm.limits.min())
     drive = model.drive._replace(fitted_up_to=np.round(highest))
     if regulator:

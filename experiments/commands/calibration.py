@@ -206,12 +206,14 @@ def _gather(
     return read
 
 
-def fit_and_save(arm_file: Path, logs: "list[continuum.Log]", output: Path) -> "continuum.Fit":
+def fit_and_save(
+    arm_file: Path, logs: "list[continuum.Log]", output: Path, *, quick: bool = False
+) -> "continuum.Fit":
     from controllers.running.folder import recorded_plant
 
     plant = recorded_plant(logs[-1].source)
     with progress("fitting") as report:
-        fit = continuum.calibrate(continuum.load_arm(arm_file), logs, progress=report)
+        fit = continuum.calibrate(continuum.load_arm(arm_file), logs, quick=quick, progress=report)
     fitted = fit.arm.model_copy(update={"simulated_plant": plant})
     continuum.save_arm(fitted, output, like=arm_file)
     return fit._replace(arm=fitted)

@@ -80,9 +80,10 @@ def _stages(
     blind = aside.submit(track, "open loop", arm, "open-loop")
     aside.submit(_compile_controller, arm, circle.result)
     say("2/3 Calibrating")
-    fit = fit_and_save(arm_file, [log], folder / "fitted.toml")
+    fit = fit_and_save(arm_file, [log], folder / "fitted.toml", quick=True)
     say("3/3 Tracking a circle, three ways")
-    controllers.named_path(fit.arm)  # what inverse kinematics learns here serves both threads
+    # What inverse kinematics learns of the arm here then serves both threads.
+    continuum.solve_ik(continuum.model(fit.arm), circle.result().points[0], guess=0.4 * arm.limits)
     calibrated = aside.submit(track, "calibrated", fit.arm, "open-loop")
     with progress("closed loop") as report:
         closed = track("closed loop", fit.arm, "predictive", progress=report)
@@ -97,5 +98,8 @@ def _compile_controller(arm: "continuum.Arm", path: Callable[[], "controllers.Pa
     from controllers.rigs.base import Valves
     from controllers.running.preparation import course_for, pilot_for
 
+    # With an offset, however small, the arm has the form of one that is fitted.
+    channels = tuple(each.model_copy(update={"offset": 1.0}) for each in arm.fit.channels)
+    arm = arm.model_copy(update={"calibration": arm.fit.model_copy(update={"channels": channels})})
     valves = Valves(arm.limits, 4 * arm.limits)
     pilot_for(course_for(arm, continuum.model(arm), valves, path()), "predictive", 0.01)
