@@ -3,9 +3,9 @@ from .hardware.serial_rig import SerialRig
 from .laws.base import Controller, Reference
 from .motion.paths import Path, read_path
 from .motion.placement import named_path
+from .recording.programs import record_calibration
 from .rigs.base import Reading, Rig, Sighting
 from .rigs.simulated import SimulatedRig
-from .running.programs import record_calibration
 from .running.run import Run
 from .running.tracking import track
 

@@ -37,7 +37,7 @@ from continuum.models.base import Model
 from continuum.models.build import model as build_model
 from continuum.models.rod.sizing import slowest_swing
 
-_EFFORT, _QUICK_EFFORT = (440, 3), (260, 2)  # the samples that are fitted, and the most simulations
+_EFFORT, _QUICK_EFFORT = (440, 3), (260, 1)  # the samples that are fitted, and the most simulations
 _NEGLIGIBLE = 3e-4  # of the arm's length
 _ASTRAY = math.radians(45)
 _SMALL_DEFECT = 0.25  # of the fit's own error: less than this is not worth another simulation
@@ -69,7 +69,7 @@ def calibrate(
     """Fit the arm to logs of times, pressures and tip positions, all in one world frame.
 
     Further markers and orientations are used too, and an angle will do in place of the tip. Any
-    earlier calibration is replaced. A `quick` fit takes about 60% of the time, and is less exact.
+    earlier calibration is replaced. A `quick` fit takes about half the time, and is less exact.
     `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)

@@ -3,30 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import continuum
-from continuum.errors import ConvergenceError, RigError, suggest
-from continuum.models.outline import TIP as TIP_STATION
+from continuum.errors import ConvergenceError
 from continuum.models.packed import Packed
-from continuum.models.rod.grid import coarse_terms
 from continuum.models.rod.model import Rod
-from continuum.models.rod.reduced import reduced
 from continuum.models.stepper import Stepper
-from continuum.poses import rotation_matrix
 from controllers.estimation import kalman
-from controllers.estimation.local import (
-    AXES,
-    DIRECTION,
-    TIP,
-    Around,
-    Dynamics,
-    Local,
-    Supply,
-    at_rest,
-)
+from controllers.estimation.local import DIRECTION, TIP, Around, Dynamics, Local, Supply, at_rest
+from controllers.estimation.measurable import SPARE_TIP, Measurable
+from controllers.estimation.regulators import Regulated, Regulators
 from controllers.estimation.screening import Sensor, Verdict, screened
 from controllers.rigs.base import BEND, USUAL_LAG, Sighting
 
@@ -35,15 +24,9 @@ _NOISE = 1 / 1500
 _SWING_UNREST = 0.3  # of the speeds: in noises, at the slowest swing's rate to the power 1.5
 _DRIFT_UNREST = 1.5  # of the tip, by drift of the pressures [noises / sqrt(s)]
 _FASTEST_SWING = 12.0  # the filter is never quicker than for this one [rad/s]
-_PRESSURE_SMOOTHING = 0.05  # of the regulators' measured error [s]
-# As shares of a limit: the most of a regulator's error that is believed, and what is a fault.
-_REGULATOR_ERROR, _FAULTY, _FAULTY_TIME = 0.08, 0.3, 0.75
 _SPARE_AFTER = 0.2  # without the main sensor's tip, another's stands in [s]
-SPARE_TIP = "tip, from a further sensor"
-_LINGERING = 2.0  # on a bend sensor's error, which lasts over many readings
 _ONSET = 0.02  # how long a sudden change may take to show [s]
 _INSTANT = 1e-3  # [s]
-_LEVER = 0.25  # turns an orientation into distances, as a share of the length
 
 
 class Belief(NamedTuple):
@@ -55,10 +38,9 @@ class Belief(NamedTuple):
     around: Around
     local: Local
     readout: np.ndarray  # from the state to the motion, the tip's velocity and the outputs
-    regulated: tuple[tuple[float, Any], ...]  # lately: times, and pressures if without error
+    regulated: Regulated
     sensors: dict[str, Sensor]
     seen: Sighting | None  # the newest tip that was believed
-    astray: Any = 0.0  # (channels,): for how long each measured pressure has been far off [s]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,40 +64,13 @@ class Estimator:
 
     def __init__(self, arm: continuum.Arm, model: Rod, swing: float, sensitivity: float) -> None:
         """`swing` is the slowest [rad/s], and `sensitivity` the tip's to pressure [m/Pa]."""
-        fit, self._length, count = arm.fit, arm.length, len(arm.chain)
-        placed = model.outline.stations([min(each.along, arm.length) for each in fit.markers])
-        stations = (*TIP_STATION, *((2 * index, 1.0) for index in range(count)), *placed)
-        offsets = np.vstack([fit.marker, np.zeros((count, 3)), *(m.offset for m in fit.markers)])
-        retardation = np.asarray(model.body.retardation).mean()
-        # Each bend sensor is scaled to metres: about how far the tip moves with what it reads.
-        self._bend_scales = np.array(
-            [_LEVER * arm.length / math.hypot(*s.weights) for s in fit.bend_sensors]
-        )
-        terms = np.eye(len(model.straight()))[coarse_terms(model.resolution)]
-        weights = np.reshape([sensor.weights for sensor in fit.bend_sensors], (-1, len(terms)))
-        gauges = self._bend_scales[:, None] * weights @ terms
-        self.dynamics = Dynamics._make(
-            [reduced(model, stations), model.drive, model.frame, offsets, retardation, gauges]
-        )
-        self._backbone = slice(AXES.stop, AXES.stop + 3 * count)
-        self._rows = {"tip": TIP, SPARE_TIP: TIP, "orientation": AXES}
-        for index, marker in enumerate(fit.markers):
-            first = self._backbone.stop + 3 * index
-            self._rows[marker.name] = slice(first, first + 3)
-        self._frame, self._mounting = (
-            rotation_matrix(each) if each else np.eye(3)
-            for each in (fit.orientation_frame, fit.marker_rotation)
-        )
-        self._fit, self._limits = fit, arm.limits
-        self._gains = np.array([channel.sensor_gain for channel in fit.channels])
-        self._offsets = np.array([channel.sensor_offset for channel in fit.channels])
+        self._fit, self._length = arm.fit, arm.length
+        self._measurable, self._regulators = Measurable(arm, model), Regulators(arm)
+        self.dynamics, self._empty = self._measurable.dynamics, at_rest(model.drive, 0.0)
         # The model answers at once, so it runs ahead of the real arm by the dead time.
-        self.lead = max(fit.regulator_delay + fit.delay, 0.0)
+        self.lead = max(arm.fit.regulator_delay + arm.fit.delay, 0.0)
         self._tune(arm, min(swing, _FASTEST_SWING), sensitivity)
-        self._advance, self._empty = (
-            Packed(Dynamics.advance, self.dynamics),
-            at_rest(model.drive, 0.0),
-        )
+        self._advance = Packed(Dynamics.advance, self.dynamics)
         self._linearise = Packed(Dynamics.linearise, self.dynamics)
         self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].motion.shape
         parts = self.dynamics.parts
@@ -149,17 +104,15 @@ class Estimator:
         parts, lag = self.dynamics.parts, self._fit.regulator_lag
         if not lag:  # a log of measured pressures alone does not show the valves
             lag = max(USUAL_LAG - (0 if measures_pressure else self._fit.lag + self.lead), 0.0)
-        supply, motion = (
-            self._empty._replace(regulator_lag=lag),
-            np.array([self._rest, 0 * self._rest]),
-        )
+        supply, motion = self._empty._replace(regulator_lag=lag), np.outer([1, 0], self._rest)
         mean, zeros, unit = self._still, supply.error, np.eye(parts.size)
         around = self._linearise(supply.felt, mean, motion, 0.0)
         _, local, table = self._advance(around, supply, zeros, _INSTANT)
         outputs = table[parts.size + motion.size + 3 :]
         began = time + self.lead - _INSTANT
         first = kalman.Tick(began, unit, 0 * mean, outputs, mean, np.diag(self._prior))
-        belief = Belief((first,), supply, motion, around, local, table, ((began, zeros),), {}, None)
+        regulated = Regulated(((began, zeros),))
+        belief = Belief((first,), supply, motion, around, local, table, regulated, {}, None)
         return self.predicted(belief, zeros, time)
 
     def linearised(self, belief: Belief, ahead: float) -> Belief:
@@ -207,17 +160,20 @@ class Estimator:
         found, size = belief.readout @ history[-1].mean, belief.motion.size
         motion, velocity, outputs = found[:size], found[size : size + 3], found[size + 3 :]
         belief = belief._replace(history=history, motion=motion.reshape(2, -1))
+        regulated, supply = self._regulators.corrected(
+            belief.regulated, belief.supply, history[-1].time, measured[0] + self.lead, measured[1]
+        )
         return Estimate(
             time=history[-1].time - self.lead,
             tip=outputs[TIP],
             velocity=velocity,
             direction=outputs[DIRECTION] / math.hypot(*outputs[DIRECTION]),
-            backbone=outputs[self._backbone].reshape(-1, 3),
+            backbone=outputs[self._measurable.backbone].reshape(-1, 3),
             load=float(history[-1].mean[self._load]),
             commands=commands,
             seen=belief.seen and belief.seen.value,
             seen_time=belief.seen.time if belief.seen else -math.inf,
-            _belief=self._with_pressures(belief, *measured),
+            _belief=belief._replace(regulated=regulated, supply=supply),
         )
 
     def _with_sighting(
@@ -234,7 +190,7 @@ class Estimator:
         if not stamped:
             outputs[:, self._late] -= rates
             outputs[:, -1] += late * rates
-        rows, value, noise = self._compared(sighting, outputs)
+        rows, value, noise = self._measurable.compared(sighting, outputs)
         if noise is None:
             noise = max(sensor.variance, floor) * np.eye(3)
         else:
@@ -261,48 +217,3 @@ class Estimator:
             tip = outputs[TIP] @ history[index].mean if sighting.what == BEND else sighting.value
             seen = Sighting(sighting.what, tip, sighting.time)
         return belief._replace(history=history, seen=seen), index
-
-    def _compared(self, sighting: Sighting, outputs: np.ndarray) -> Any:
-        """The fields of a Measurement, in metres. The noise is None unless the sensor gives it."""
-        if sighting.what == BEND and (sensors := self._fit.bend_sensors):
-            bends = [each.bend(volts) for each, volts in zip(sensors, sighting.value, strict=True)]
-            errors = _LINGERING * self._bend_scales * [each.error for each in sensors]
-            return outputs[-len(sensors) :], self._bend_scales * bends, np.diag(errors**2)
-        if sighting.what not in self._rows:
-            advice = suggest(sighting.what, self._rows.keys() - {SPARE_TIP})
-            raise RigError(f"the rig saw '{sighting.what}', which the arm file lacks. {advice}")
-        rows, noise = outputs[self._rows[sighting.what]], sighting.covariance
-        if sighting.what != "orientation":
-            return rows, sighting.value, noise
-        axes = self._mounting @ rotation_matrix(sighting.value).T @ self._frame
-        # Half the sum of each axis crossed with its change is the small turn between the two.
-        lever = _LEVER * self._length
-        turns = lever / 2 * np.hstack([np.cross(np.eye(3), axis) for axis in axes])
-        return turns @ rows, np.zeros(3), None if noise is None else lever**2 * noise
-
-    def _with_pressures(self, belief: Belief, when: float, measured: np.ndarray) -> Belief:
-        """What the regulators give beyond their model is taken to last."""
-        supply, (before, now) = belief.supply, belief.history[-2:]
-        regulated, error, dt = supply.drive.regulated, supply.error, now.time - before.time
-        recent, when = (*belief.regulated, (now.time, regulated - error)), when + self.lead
-        when -= self._fit.regulator_delay
-        while len(recent) > 2 and recent[1][0] <= when:
-            recent = recent[1:]
-        (start, first), (end, second) = recent[:2]
-        expected = first + min(max((when - start) / (end - start), 0), 1) * (second - first)
-        apart = (measured - self._offsets) / self._gains - expected
-        apart = np.where(np.isfinite(apart), apart, error)
-        astray = (belief.astray + dt) * (np.abs(apart) > _FAULTY * self._limits)
-        if astray.max() > _FAULTY_TIME:
-            channel = int(astray.argmax())
-            raise RigError(
-                f"channel {channel + 1} measures {measured[channel] / 1e3:.4g} kPa where "
-                f"{expected[channel] / 1e3:.4g} is expected. Check the air supply, and that "
-                "channel's regulator and sensor. The arm is vented."
-            )
-        most = _REGULATOR_ERROR * self._limits
-        change = np.minimum(np.maximum(apart, -most), most) - error
-        change *= -math.expm1(-dt / _PRESSURE_SMOOTHING)
-        drive = supply.drive._replace(regulated=regulated + change)
-        supply = supply._replace(drive=drive, error=error + change)
-        return belief._replace(supply=supply, regulated=recent, astray=astray)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from controllers.estimation.estimator import SPARE_TIP, Estimate, Estimator
+from controllers.estimation.estimator import Estimate, Estimator
+from controllers.estimation.measurable import SPARE_TIP
 from controllers.rigs.base import BEND, Reading, Sighting
 
 _CYCLE = 0.0301  # the estimate is renewed at least this often, if the loop is as fast [s]

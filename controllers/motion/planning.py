@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
-from continuum import goals
 from continuum.errors import ReachError, warn
 from continuum.inverse.path import follow
 from continuum.inverse.problem import Problem
 from continuum.inverse.workspace import tips_and_jacobians
+from controllers.motion.compromise import (
+    directions_at,
+    has_freedom,
+    nearest,
+    pointed,
+    warn_if_askew,
+)
 from controllers.motion.paths import Path, interpolate
 
 LEAD_IN, LEAD_OUT = 7.0, 2.0  # [s]
@@ -20,9 +26,6 @@ _RUN_UP_ROOM = 0.25  # on a fast path, shortened to back off by no more than thi
 _KNOT = 0.025  # [s]
 _MOST_KNOTS = 20_000
 _REACH = 1e-3  # a miss up to this share of the arm's length is left to feedback
-_HOMING = 0.03  # spare freedom drifts this share of the way back to the first guess, at each knot
-_POINTING = 0.05  # the weight of a direction against a position
-_ASKEW = 0.02  # a miss of direction that is worth a warning [rad]
 
 
 class Plan(NamedTuple):
@@ -94,11 +97,11 @@ def plan_path(
         check(path.points[row], path.times[row], found.error)
 
     problem = Problem(model, targets, guess=0.4 * limits, limits=limits, tolerance=slack / 100)
-    pressures = _nearest(problem, solved) if saturate else follow(problem, solved).pressures
-    pointing = path.directions is not None and _has_freedom(path, limits)
+    pressures = nearest(problem, solved) if saturate else follow(problem, solved).pressures
+    pointing = path.directions is not None and has_freedom(path, limits)
     if pointing:
         wanted = interpolate(times + path.times[0], path.times, np.asarray(path.directions))
-        pressures = _pointed(model, problem, pressures, wanted, limits)
+        pressures = pointed(model, problem, pressures, wanted, limits)
     on_path = _holding(model, times, pressures)
     misses = np.linalg.norm(on_path.targets - targets, axis=1, keepdims=True)
     on_path = on_path._replace(targets=np.where(misses > slack, on_path.targets, targets))
@@ -124,47 +127,9 @@ def plan_path(
     plan = Plan(*(np.concatenate([part[field] for part in parts]) for field in range(4)))
     if not pointing:
         return plan
-    ends = model.backbone(plan.pressures, [sum(model.outline.pieces)])
-    plan = plan._replace(directions=ends.rotations[:, 0, :, 2])
-    off = np.linalg.norm(
-        ends.rotations[len(before) :][: len(times), 0, :, 2] - wanted, axis=1
-    ).max()
-    if off > _ASKEW:
-        warn(
-            f"{path.name}: the tip cannot point as asked everywhere, and is up to "
-            f"{np.degrees(2 * np.arcsin(min(off / 2, 1))):.0f} deg off. Its position comes first."
-        )
-    return plan
-
-
-def _has_freedom(path: Path, limits: np.ndarray) -> bool:
-    if len(limits) < 5:
-        warn(f"{path.name}: with {len(limits)} channels the arm follows its positions alone.")
-    return len(limits) >= 5
-
-
-def _nearest(problem: Problem, solved: Callable[[int, float], None]) -> np.ndarray:
-    """(n, channels) [Pa], each from the last, with no search for a better branch."""
-    fills, home = [problem.starts(0)[0]], problem.starts(0)[0]
-    for row in range(len(problem)):
-        found = problem.descend(row, (fills[-1] + _HOMING * (home - fills[-1]))[None])
-        fills.append(found.fill[0])
-        solved(row, float(found.error[0]))
-    return np.array(fills[1:]) * problem.atlas.limits
-
-
-def _pointed(
-    model: continuum.Model,
-    positions: Problem,
-    pressures: np.ndarray,
-    directions: np.ndarray,
-    limits: np.ndarray,
-) -> np.ndarray:
-    """The same positions, with the tip turned as far toward (n, 3) directions as they allow."""
-    aims = [[goals.direction(each, _POINTING)] for each in directions]
-    both = Problem(model, positions.targets, aims, guess=pressures[0], limits=limits)
-    fills = _nearest(both, lambda *_: None) / model.limits
-    return positions.descend(slice(None), fills).fill * model.limits
+    directions = directions_at(model, plan.pressures)
+    warn_if_askew(path, directions[len(before) :][: len(times)], wanted)
+    return plan._replace(directions=directions)
 
 
 def _coast(end: np.ndarray, spacing: float, times: np.ndarray, limits: np.ndarray) -> np.ndarray:

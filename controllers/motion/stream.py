@@ -88,7 +88,7 @@ class Stream:
         """A move of the fills, within their bounds, that takes the tip toward `miss` (3,) [m]."""
         scale = (jacobian**2).sum() + 1e-20
         # Far from the target the workspace curves away, and a bold step would chatter.
-        caution = _CAUTION + stride * (stride < 1) * 12 * np.sqrt(miss @ miss) / self._length
+        caution = _CAUTION + np.linalg.norm(miss) / self._length * (stride == _STRIDE)
         hessian = jacobian.T @ jacobian / scale + caution * np.eye(len(fill))
         gradient = _HOMING * (fill - self._home) - miss @ jacobian / scale
         high, low = np.minimum(self._highest - fill, stride), np.maximum(-fill, -stride)

@@ -84,7 +84,7 @@ class SensorTable(Table):
         """With the files that it names found from this folder."""
         changes: dict[str, Any] = {
             "source": tuple(
-                each if str(each).isdecimal() else str(folder / each) for each in self.source
+                each if str(each).isdecimal() else str(folder / str(each)) for each in self.source
             ),
             "calibration": tuple(str(folder / each) for each in self.calibration),
             "python": self.python and str(folder / self.python),

@@ -26,7 +26,7 @@ def find_dot(image: np.ndarray, colour: str, near: np.ndarray | None = None) -> 
     hue, strength, light = cv2.split(cv2.cvtColor(image, cv2.COLOR_BGR2HSV))
     apart = np.abs((np.arange(256) - COLOURS[colour] + 90) % 180 - 90)
     mask = (
-        cv2.LUT(hue, (apart <= _HUE_WIDTH).astype(np.uint8))
+        cv2.LUT(hue, (apart <= _HUE_WIDTH).astype(np.uint8)).astype(np.uint8)
         & (strength > _PALEST)
         & (light > _DARKEST)
     )

@@ -13,7 +13,7 @@ from continuum.calibration.data.excerpts import Excerpt, excerpts_of
 from continuum.calibration.data.tracks import spikes
 from continuum.calibration.regulator import fit_regulator
 from continuum.models.drive import drive_of
-from controllers.running.programs import calibration_program
+from controllers.recording.programs import calibration_program
 
 TURN, ORIGIN = Rotation.from_rotvec([2.0, -1.0, 0.7]), np.array([0.5, -0.2, 1.0])
 

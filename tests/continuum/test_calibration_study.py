@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 import continuum
 from continuum.arm.fitted import Calibration
 from controllers.laws.traits import swing_of
-from controllers.running.programs import calibration_program
+from controllers.recording.programs import calibration_program
 
 ORIGIN = np.array([0.4, -0.2, 1.0])
 

@@ -10,8 +10,8 @@ import continuum
 import controllers
 from continuum.errors import RigError, SoftarmWarning
 from controllers.laws.traits import swing_of
+from controllers.recording.programs import calibration_program
 from controllers.running import programs
-from controllers.running.programs import calibration_program
 
 LIMIT = 150e3
 

@@ -16,8 +16,8 @@ from scipy.spatial.transform import Rotation
 import continuum
 import controllers
 from continuum.calibration.fitting.placement import _both_frames
+from controllers.recording.programs import calibration_program
 from controllers.rigs.custom import load_class
-from controllers.running.programs import calibration_program
 from controllers.sensors.camera import Camera
 from controllers.sensors.choice import load_sensors
 from controllers.sensors.lines import Lines

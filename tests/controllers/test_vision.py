@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 import continuum
 from controllers.sensors.tables import EXAMPLE, FAMILIES, SensorTable
+from controllers.vision import frames
 from controllers.vision.lens import read_lens, triangulate, write_lenses
 from controllers.vision.setup.boards import Board
 from controllers.vision.simulated.render import Placed, Renderer
@@ -197,7 +199,7 @@ def test_dots_from_two_cameras_and_in_a_plane_from_one(scene):
 
 
 @pytest.mark.skipif(not shutil.which("pdftoppm"), reason="needs pdftoppm, of poppler-utils")
-def test_the_print_is_at_true_scale_and_its_board_calibrates_a_camera(softarm):
+def test_the_print_is_at_true_scale_and_its_board_calibrates_a_camera(softarm, monkeypatch):
     assert softarm("camera", "print").status == 0
     subprocess.run(["pdftoppm", "-r", "127", "-gray", "markers.pdf", "page"], check=True)
     base, cube, board = (cv2.imread(f"page-{n}.pgm", 0) for n in (1, 2, 3))  # 5 pixels a mm
@@ -218,6 +220,24 @@ def test_the_print_is_at_true_scale_and_its_board_calibrates_a_camera(softarm):
         cv2.imwrite(f"photos/{index}.png", photo)
     assert softarm("camera", "calibrate", "photos", "-o", "camera.yml").status == 0
     np.testing.assert_allclose(read_lens("camera.yml").matrix, WEBCAM.matrix, atol=6)
+
+    class Held:
+        """A live camera, before which the board is held still in each photograph's place."""
+
+        def __init__(self, *_):
+            self.photos, self.count = [cv2.imread(f"photos/{n}.png") for n in range(10)], 0
+
+        def read(self):
+            time.sleep(0.03)
+            self.count += 1
+            return True, self.photos[self.count // 10 % 10] ^ np.uint8(self.count % 2)
+
+        def release(self):
+            pass
+
+    monkeypatch.setattr(frames, "open_device", Held)
+    assert "view 7 of 7" in softarm("camera", "calibrate", 0, "-o", "live.yml", "--views", 7).err
+    np.testing.assert_allclose(read_lens("live.yml").matrix, WEBCAM.matrix, atol=10)
 
 
 def test_preview_and_log_of_a_video(softarm, scene):

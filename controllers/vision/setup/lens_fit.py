@@ -120,10 +120,9 @@ def fit_pair(
             f"{first.source} and {second.source} see the board together {len(points)} times, and 3 "
             "are needed. Hold it where both can see it, and take their pictures in pairs."
         )
-    lenses: Any = first.matrix, first.distortion, second.matrix, second.distortion
-    found: Any = cv2.stereoCalibrate(
-        *(points, *zip(*pixels, strict=True), *lenses, first.size), flags=cv2.CALIB_FIX_INTRINSIC
-    )
+    lenses = first.matrix, first.distortion, second.matrix, second.distortion
+    arguments: Any = points, *zip(*pixels, strict=True), *lenses, first.size
+    found: Any = cv2.stereoCalibrate(*arguments, flags=cv2.CALIB_FIX_INTRINSIC)
     if found[0] > 3:
         raise InputError(
             f"{first.source} and {second.source} disagree by {found[0]:.1f} pixels. Their pictures "

@@ -101,8 +101,8 @@ class Preview:
                         )
             for name, (x, y) in labels.items():
                 cv2.drawMarker(panel, (round(x), round(y)), (0, 0, 255), cv2.MARKER_CROSS, 12)
-                for colour, width in (((0, 0, 0), 4), (_WHITE, 1)):
-                    place = round(x) - 20, round(y) - 70
+                for colour, shadow in (((0, 0, 0), 1), (_WHITE, 0)):
+                    place = round(x) - 20 + shadow, round(y) - 70 + shadow
                     cv2.putText(
                         panel,
                         name,
@@ -110,7 +110,7 @@ class Preview:
                         cv2.FONT_HERSHEY_SIMPLEX,
                         0.8,
                         colour,
-                        width,
+                        2,
                         cv2.LINE_AA,
                     )
             height = len(self._images[0])

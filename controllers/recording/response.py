@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controllers.recording.excitation import Probe
 from controllers.rigs.base import Reading
-from controllers.running.excitation import Probe
 
 _FEWEST_FRAMES = 5  # for a stretch to be judged
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controllers.running.excitation import PROBE_LEVELS
-from controllers.running.response import Response
+from controllers.recording.excitation import PROBE_LEVELS
+from controllers.recording.response import Response
 
 # Shares of the pressure asked for.
 _ABSENT = 0.15

@@ -13,15 +13,15 @@ from continuum.files.disk import PathLike
 from controllers.laws.feedforward import Feedforward
 from controllers.laws.traits import swing_of
 from controllers.motion.planning import Plan
+from controllers.recording.diagnosis import Verdict, describe, diagnose
+from controllers.recording.excitation import DT, Probe, main_program, probes
+from controllers.recording.response import Response, response_to
 from controllers.rigs.base import Reading, Rig, Valves
 from controllers.rigs.choice import choose_rig
 from controllers.rigs.session import chosen, opened
-from controllers.running.diagnosis import Verdict, describe, diagnose
-from controllers.running.excitation import DT, Probe, main_program, probes
 from controllers.running.folder import Recorder, check_unused
 from controllers.running.loop import run_loop
 from controllers.running.pilot import Pilot
-from controllers.running.response import Response, response_to
 
 
 def calibration_program(limits: np.ndarray, swing: float = 1.5, *, quick: bool = False) -> Plan:
