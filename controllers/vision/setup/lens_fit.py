@@ -122,7 +122,7 @@ def fit_pair(
         )
     lenses = first.matrix, first.distortion, second.matrix, second.distortion
     arguments: Any = points, *zip(*pixels, strict=True), *lenses, first.size
-    found: Any = cv2.stereoCalibrate(*arguments, flags=cv2.CALIB_FIX_INTRINSIC)
+    found: Any = cv2.stereoCalibrate(*arguments)  # by default it keeps the lenses as they are
     if found[0] > 3:
         raise InputError(
             f"{first.source} and {second.source} disagree by {found[0]:.1f} pixels. Their pictures "
