@@ -10,8 +10,8 @@ import continuum
 import controllers
 from continuum.errors import RigError, SoftarmWarning
 from controllers.laws.traits import swing_of
+from controllers.recording import programs
 from controllers.recording.programs import calibration_program
-from controllers.running import programs
 
 LIMIT = 150e3
 
