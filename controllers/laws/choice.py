@@ -6,8 +6,9 @@ import numpy as np
 
 import continuum
 from continuum.errors import InputError, SoftarmError, suggest
+from continuum.files.schema import plain_name
 from controllers.laws.base import Controller, Reference
-from controllers.rigs.custom import describe, load_class
+from controllers.rigs.custom import load_class, told_as
 
 NAMES = ("predictive", "simple", "open-loop")
 _FEWEST_STEPS = 12  # of the loop in a second, for prediction to be of use
@@ -27,8 +28,10 @@ def controller_named(
             raise InputError("a controller needs start() and step(state, reference, estimate).")
         return Guest(wanted)
     if ".py:" in wanted:
-        return Guest(_called("start", load_class(wanted, ("start", "step"))))
-    name = wanted.lower().replace("_", "-").replace(" ", "-")
+        kind = load_class(wanted, ("start", "step"))
+        with told_as(SoftarmError, "the controller failed to start"):
+            return Guest(kind())
+    name = plain_name(wanted)
     if name not in NAMES:
         raise InputError(
             f"there is no controller '{wanted}'. {suggest(name, [*NAMES, 'file.py:Class'])}"
@@ -45,18 +48,10 @@ class Guest:
         self.controller = controller
 
     def start(self) -> Any:
-        return _called("start", self.controller.start)
+        with told_as(SoftarmError, "the controller failed to start"):
+            return self.controller.start()
 
     def step(self, state: Any, reference: Reference, estimate: Any) -> tuple[Any, np.ndarray]:
-        def both() -> tuple[Any, Any]:
+        with told_as(SoftarmError, "the controller failed to return its state and pressures"):
             after, pressures = self.controller.step(state, reference, estimate)
-            return after, pressures
-
-        return _called("return its state and pressures", both)
-
-
-def _called(action: str, function: Any) -> Any:
-    try:
-        return function()
-    except Exception as error:
-        raise SoftarmError(f"the controller failed to {action}: {describe(error)}") from error
+        return after, pressures

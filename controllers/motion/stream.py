@@ -1,6 +1,7 @@
 """Targets that arrive while the arm moves."""
 
 import collections
+import math
 from collections.abc import Callable
 
 import daqp
@@ -12,7 +13,7 @@ from continuum.errors import ConvergenceError, InputError, SoftarmError
 from continuum.inverse.atlas import atlas_of
 from controllers.motion.paths import MAX_DURATION, Path
 from controllers.motion.planning import LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
-from controllers.rigs.custom import describe
+from controllers.rigs.custom import told_as
 
 Source = Callable[[float], ArrayLike | None]
 
@@ -59,9 +60,12 @@ class Stream:
         self._shape, tip, jacobian = found.shape, found.tip[0], found.jacobian[0]
         moves = np.zeros((3, len(fill)))
         if live:
-            move = self._toward(fill, jacobian, self._targets[-1] - tip, _STRIDE)
+            miss = self._targets[-1] - tip
+            # Far from the target the workspace curves away, and a bold step would chatter.
+            caution = _CAUTION + math.hypot(*miss) / self._length
+            move = self._toward(fill, jacobian, miss, _STRIDE, caution)
             self._fill, speed = fill + move, np.median(self._speeds, axis=0)
-            onward = self._toward(self._fill, jacobian, _AHEAD * speed, 1.0) if speed.any() else 0
+            onward = self._toward(self._fill, jacobian, _AHEAD * speed) if speed.any() else 0
             moves += move + np.outer([-1, 0, 1], onward)
         limits = self._atlas.limits
         return Plan(
@@ -83,23 +87,24 @@ class Stream:
         return True
 
     def _toward(
-        self, fill: np.ndarray, jacobian: np.ndarray, miss: np.ndarray, stride: float
+        self,
+        fill: np.ndarray,
+        jacobian: np.ndarray,
+        miss: np.ndarray,
+        stride: float = 1.0,
+        caution: float = _CAUTION,
     ) -> np.ndarray:
         """A move of the fills, within their bounds, that takes the tip toward `miss` (3,) [m]."""
         scale = (jacobian**2).sum() + 1e-20
-        # Far from the target the workspace curves away, and a bold step would chatter.
-        caution = _CAUTION + np.linalg.norm(miss) / self._length * (stride == _STRIDE)
         hessian = jacobian.T @ jacobian / scale + caution * np.eye(len(fill))
         gradient = _HOMING * (fill - self._home) - miss @ jacobian / scale
         high, low = np.minimum(self._highest - fill, stride), np.maximum(-fill, -stride)
         return daqp.solve(hessian, gradient, np.zeros((0, len(fill))), high, low)[0].clip(low, high)
 
     def _asked(self, time: float) -> np.ndarray | None:
-        try:
+        with told_as(SoftarmError, "the function of targets failed"):
             given = self._source(time)
             target = None if given is None else np.array(given, dtype=float)
-        except Exception as error:
-            raise SoftarmError(f"the function of targets failed: {describe(error)}") from error
         if target is not None and not (target.shape == (3,) and (np.abs(target) < 1e3).all()):
             raise InputError(
                 f"the target at {time:.2f} s is {given!s:.60}. It must be a finite x, y and z in "

@@ -1,12 +1,14 @@
 """A lab's own class, named as `file.py:Class`."""
 
+import contextlib
 import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
-from continuum.errors import InputError, suggest
+from continuum.errors import InputError, SoftarmError, suggest
 
 
 def describe(error: BaseException) -> str:
@@ -14,6 +16,15 @@ def describe(error: BaseException) -> str:
     frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+@contextlib.contextmanager
+def told_as(kind: type[SoftarmError], failure: str) -> Iterator[None]:
+    """Turns whatever a user's code raises into one line that starts with `failure`."""
+    try:
+        yield
+    except Exception as error:
+        raise kind(f"{failure}: {describe(error)}") from error
 
 
 def load_class(spec: str, methods: tuple[str, ...]) -> type:

@@ -10,10 +10,8 @@ from controllers.estimation.estimator import Estimate
 from controllers.laws.base import Reference
 from controllers.laws.traits import Traits
 
-COAST, HOLD = (
-    0.75,
-    2.0,
-)  # without feedback: on the model alone, and then with the pressures held [s]
+# Without feedback: on the model alone, and then with the pressures held [s].
+COAST, HOLD = 0.75, 2.0
 _RESUME = 1.0  # after a hold, control comes back over this time [s]
 _HOLDS = 4  # so many in quick succession are no passing shadow
 _RUNAWAY, _RUNAWAY_TIME = 0.2, 1.0  # a share of the length, for this long [s]

@@ -1,14 +1,13 @@
 """Bend sensors on the board's spare inputs, and a lab's own sensor class."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from continuum.arm.bend import BendSensor
 from continuum.errors import RigError
 from controllers.rigs.base import BEND, Reading, Sighting
-from controllers.rigs.custom import describe
+from controllers.rigs.custom import told_as
 
 _EVERY = 0.025  # a reading says little that the one just before did not [s]
 _BEYOND = 1.6  # times the calibrated range: such a voltage is a broken wire
@@ -45,21 +44,15 @@ class OwnSensor:
     """A class with `read(time)`, which gives the new Sightings, and maybe `close()`."""
 
     def __init__(self, kind: type, latency: float) -> None:
-        self._name, self._latency = kind.__name__, latency
-        self._sensor = self._called(kind)
+        self._failure, self._latency = f"the sensor {kind.__name__} failed", latency
+        with told_as(RigError, self._failure):
+            self._sensor = kind()
 
     def read(self, reading: Reading) -> list[Sighting]:
-        def read() -> list[Sighting]:
+        with told_as(RigError, self._failure):
             found = [Sighting(*each) for each in self._sensor.read(reading.time) or ()]
             return [each._replace(time=each.time - self._latency) for each in found]
 
-        return self._called(read)
-
     def close(self) -> None:
-        self._called(getattr(self._sensor, "close", lambda: None))
-
-    def _called(self, function: Any) -> Any:
-        try:
-            return function()
-        except Exception as error:
-            raise RigError(f"the sensor {self._name} failed: {describe(error)}") from error
+        with told_as(RigError, self._failure):
+            getattr(self._sensor, "close", lambda: None)()
