@@ -44,6 +44,7 @@ class State(NamedTuple):
     motion: Motion
     drive: DriveState
     status: Array  # a Status: once not SOLVED, it stays so
+    kept: Any = ()  # whatever one step works out that can serve the next
 
 
 def at_rest(shape: Array, status: Array, drive: DriveState) -> State:

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 from continuum.arm.description import Arm
 from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
-from continuum.models.base import Model, State
+from continuum.models.base import Model
 from continuum.models.build import model as build_model
 from continuum.models.checks import is_traced, require_solved
-from continuum.models.stepper import CHUNK, Stepper
+from continuum.models.stepper import CHUNK, Stepper, rollout
 
 _BETWEEN_REPORTS = 8 * CHUNK
 _MAX_STEPS = 20_000_000
@@ -45,7 +44,7 @@ def simulate(
     if not any(is_traced(leaf) for leaf in jax.tree.leaves((model, program))):
         return Trajectory(times, watch(model, times, program, times, progress=progress))
     rows, steps, clock = _schedule(model, times, program)
-    tips = require_solved(*_scan(model, program[0], program[rows], steps))
+    tips = require_solved(*rollout(model, program[0], program[rows], steps))
     shifted = times - times[0] - model.drive.delay
     return Trajectory(times, jax.vmap(jnp.interp, (None, None, 1), 1)(shifted, clock, tips))
 
@@ -64,11 +63,11 @@ def watch(
     """
     rows, steps, clock = _schedule(model, times, program)
     stepper = Stepper(model)
-    state, first = stepper.rest(program[0])
-    seen = [observe(np.asarray(state.motion.shape)[None]) if observe else first[None]]
+    paced, first = stepper.rest(program[0])
+    seen = [observe(np.asarray(paced.state.motion.shape)[None]) if observe else first[None]]
     for begin in range(0, len(rows), _BETWEEN_REPORTS):
         chunk = slice(begin, begin + _BETWEEN_REPORTS)
-        state, tips, shapes = stepper.run(state, program[rows[chunk]], steps[chunk])
+        paced, tips, shapes = stepper.run(paced, program[rows[chunk]], steps[chunk])
         seen.append(observe(shapes) if observe else tips)
         if progress:
             progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
@@ -99,20 +98,3 @@ def _schedule(
     rows = np.repeat(np.arange(len(gaps)), counts)
     steps = gaps[rows] / counts[rows]
     return rows, steps, np.append(0, np.cumsum(steps))
-
-
-@jax.jit
-def _scan(model: Model, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
-    """From rest at `first`: the marker before and after each step, and the final Status.
-
-    Whole steps only, since a loop of varying length has no reverse derivative.
-    """
-    moving = model.in_time()
-
-    def one(state: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
-        state = moving.step(state, *inputs)
-        return state, moving.marker(state.motion.shape)
-
-    start = moving.rest(first)
-    end, tips = jax.lax.scan(one, start, (commands, steps))
-    return jnp.vstack([moving.marker(start.motion.shape), tips]), end.status

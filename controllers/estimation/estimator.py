@@ -72,7 +72,7 @@ class Estimator:
         self._tune(arm, min(swing, _FASTEST_SWING), sensitivity)
         self._advance = Packed(Dynamics.advance, self.dynamics)
         self._linearise = Packed(Dynamics.linearise, self.dynamics)
-        self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].motion.shape
+        self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].state.motion.shape
         parts = self.dynamics.parts
         self._still, self._load, self._late = np.eye(parts.size)[-1], parts.load, parts.late
         self._still[parts.travel] = np.asarray(self.dynamics.arm.measures) @ self._rest

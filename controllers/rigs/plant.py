@@ -9,6 +9,7 @@ import numpy as np
 
 import continuum
 from continuum.arm.fitted import SimulatedPlant
+from continuum.models.base import State
 from continuum.models.packed import Packed
 from continuum.models.stepper import Stepper
 
@@ -73,17 +74,21 @@ class MovingArm:
 
     def __init__(self, model: continuum.Model, seed: int) -> None:
         self._model, self._stepper = model, Stepper(model)
-        self.state, self.tip = self._stepper.rest(np.zeros(len(model.limits)))
+        self._paced, self.tip = self._stepper.rest(np.zeros(len(model.limits)))
         self.time, self.seed, self.frame = 0.0, seed, jax.device_get(model.frame)
         self.length, self._place = sum(model.outline.pieces), Packed(_backbone, model)
         self._random = np.random.default_rng([seed, 1])
         self._next_frame = 0
         self._in_flight: collections.deque[tuple[float, np.ndarray]] = collections.deque()
 
+    @property
+    def state(self) -> State:
+        return self._paced.state
+
     def advance(self, pressures: np.ndarray, dt: float) -> None:
         count = math.ceil(dt / self._model.outline.time_step - 1e-6)
         commands, steps = np.tile(pressures, (count, 1)), np.full(count, dt / count)
-        self.state, tips, _ = self._stepper.run(self.state, commands, steps)
+        self._paced, tips, _ = self._stepper.run(self._paced, commands, steps)
         times, tips = self.time + np.linspace(0, dt, count + 1), np.vstack([self.tip, tips])
         self.time, self.tip = round(self.time + dt, 9), tips[-1]
         while (captured := self._next_frame / _FRAME_RATE) <= self.time:

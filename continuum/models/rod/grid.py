@@ -10,11 +10,29 @@ import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.polynomial import legendre
 
 from continuum.models.outline import Stations
 from continuum.models.quadrature import gauss, partial_weights
+
+_SMALL = 20_000  # entries of a matrix that is quicker to multiply whole
+
+
+class Sparse:
+    """A matrix (..., k) that is mostly zeros, to be applied to a vector (k,)."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        most = (matrix != 0).sum(-1).max()
+        self._matrix, self._columns = matrix, np.argsort(matrix == 0, kind="stable")[..., :most]
+
+    def __call__(self, vector: Array) -> Array:
+        if self._matrix.size < _SMALL:
+            return self._matrix @ vector
+        entries = np.take_along_axis(self._matrix, self._columns, axis=-1)
+        return (entries * jnp.asarray(vector)[self._columns]).sum(-1)
 
 
 class Resolution(NamedTuple):
@@ -45,6 +63,24 @@ class Grid:
     entries: np.ndarray  # (Q, Q): into a flattened (products, 6, 6)
     gauss: np.ndarray  # (segments, most points): the nodes that carry each soft part's strain
     among_gauss: np.ndarray  # (N,): each node's place in that, flattened; 0 for any other node
+    # The same by segment, each padded to the most nodes P and coordinates n by repeating its last.
+    nodes: np.ndarray  # (segments, P)
+    real_nodes: np.ndarray  # (segments, P): false for the padding
+    members: np.ndarray  # (segments, n): its coordinates
+    among_members: np.ndarray  # (Q,): each coordinate's place in that, flattened
+    own_basis: np.ndarray  # (segments, P, 6, n): `basis`, and zero for the padding
+
+    @functools.cached_property
+    def strains(self) -> "Sparse":
+        return Sparse(self.basis)
+
+    @functools.cached_property
+    def works(self) -> "Sparse":
+        return Sparse(self.basis.reshape(-1, self.basis.shape[-1]).T)
+
+    @functools.cached_property
+    def steps(self) -> "Sparse":
+        return Sparse(self.turns)
 
 
 @functools.lru_cache(maxsize=64)
@@ -85,6 +121,8 @@ def grid(resolution: tuple[Resolution, ...], stations: Stations = ()) -> Grid:
     among_gauss[carriers.ravel()] = np.arange(carriers.size)
     basis = _basis(coordinates, piece, fraction)
     terms, rows, products, entries = _tables(coordinates, basis.sum(1).T)
+    (own_nodes, real_nodes), (members, real) = _by_segment(piece // 2), _by_segment(coordinates[0])
+    own_basis = basis[own_nodes[..., None, None], np.arange(6)[:, None], members[:, None, None]]
     return Grid(
         piece,
         fraction,
@@ -99,7 +137,21 @@ def grid(resolution: tuple[Resolution, ...], stations: Stations = ()) -> Grid:
         entries,
         carriers,
         among_gauss,
+        own_nodes,
+        real_nodes,
+        members,
+        np.flatnonzero(real)[np.argsort(members[real])],
+        own_basis * real[:, None, None],
     )
+
+
+def _by_segment(segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For things in these segments: the indices of each segment's, and which are not padding."""
+    counts = np.bincount(segments)[:, None]
+    places, starts = np.arange(counts.max()), np.cumsum(counts, axis=0) - counts
+    return np.argsort(segments, kind="stable")[
+        starts + np.minimum(places, counts - 1)
+    ], places < counts
 
 
 def coarse_terms(resolution: tuple[Resolution, ...]) -> np.ndarray:

@@ -8,7 +8,7 @@ from jax import Array
 from continuum.models.base import Frame, State, at_rest
 from continuum.models.checks import Status
 from continuum.models.drive import Drive
-from continuum.models.rod.dynamics import FIRST_STAGE, advance
+from continuum.models.rod.dynamics import FIRST_STAGE, advance, nothing_kept
 from continuum.models.rod.mechanics import Mechanics
 from continuum.models.rod.statics import equilibrium
 
@@ -23,14 +23,17 @@ class RodInTime(NamedTuple):
     def rest(self, pressures: Array) -> State:
         straight = jnp.zeros(self.rod.grid.basis.shape[-1])
         settled = equilibrium(self.rod, self.drive.settled(pressures), straight)
-        return at_rest(*settled, self.drive.rest(pressures))
+        return at_rest(*settled, self.drive.rest(pressures))._replace(
+            kept=nothing_kept(self.rod, pressures)
+        )
 
     def step(self, state: State, pressures: Array, dt: Array) -> State:
         _, early = self.drive.step(state.drive, pressures, FIRST_STAGE * dt)
         drive, late = self.drive.step(state.drive, pressures, dt)
-        motion, converged = advance(self.rod, state.motion, jnp.stack([early, late]), dt)
+        acting = jnp.stack([early, late])
+        motion, kept, converged = advance(self.rod, state.motion, state.kept, acting, dt)
         failed = (state.status == Status.SOLVED) & ~converged
-        return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status))
+        return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status), kept)
 
     def marker(self, shape: Array) -> Array:
         pose = self.rod.pose(shape)

@@ -56,11 +56,11 @@ class Mechanics(NamedTuple):
     load: Array  # (N, 3): weight and tip force [N]
 
     def strain(self, shape: Array) -> Array:
-        return self.scale * (self.grid.basis @ shape)
+        return self.scale * self.grid.strains(shape)
 
     def pose(self, shape: Array) -> Pose:
         strain = self.strain(shape)
-        early, late = self.grid.turns @ shape[: self.grid.turns.shape[-1]]
+        early, late = self.grid.steps(shape[: self.grid.turns.shape[-1]])
         # The fourth-order Magnus step.
         rotation = accumulate(exp((early + late) / 2 + np.sqrt(3) / 12 * cross(early, late)))
         tangent = rotate(rotation, strain[:, 3:] + _AXIS)
@@ -72,7 +72,7 @@ class Mechanics(NamedTuple):
     def response(self, strain: Array, acting: Array) -> tuple[Array, Array, Array]:
         """Stress (N, 6), and its derivatives in the strain (N, 6, 6) and in `acting` (N, 6, C)."""
         stress, tangent = self.slices.response(strain)
-        stress -= rotate(self.actuation, acting)
+        stress -= self.actuation @ acting
         if self.learned is None:
             return stress, tangent, -self.actuation
         added = self.learned.response(self.grid, strain - self.slices.rest_strain, acting)
@@ -93,7 +93,7 @@ class Mechanics(NamedTuple):
 
     def work(self, stress: Array) -> Array:
         """(Q,): the virtual work of (N, 6) stresses, which carry their nodes' weights."""
-        return jnp.tensordot(self.scale * stress, self.grid.basis, 2)
+        return self.grid.works((self.scale * stress).ravel())
 
     def forcing(self, pose: Pose, acting: Array) -> Array:
         """(Q, channels): how much each acting pressure lowers the residual."""
@@ -109,15 +109,19 @@ class Mechanics(NamedTuple):
         the grid integrates: ample for Newton's method, and refined for derivatives.
         """
         bending, sliding, turning = self._variations(pose)
-        moment, force = self._carried(pose, self.load, jnp.zeros_like(self.load))
-        swing = compose(skew(force), skew(pose.tangent))
-        swing += compose(skew(self.load), skew(pose.eccentricity))
+        swing, moment, force = self.load_stiffness(pose)
         couples = apply_to_columns(skew(moment), bending) - apply_to_columns(swing, turning)
         turned = _contract(turning, couples)
         slid = _contract(turning, apply_to_columns(skew(force), sliding))
         none = jnp.zeros((slid.shape[1],) * 2)
         geometric = jnp.block([[(turned + turned.T) / 2, slid], [slid.T, none]])
         return self.project(self.response(pose.strain, acting)[1]) + geometric
+
+    def load_stiffness(self, pose: Pose) -> tuple[Array, Array, Array]:
+        """The loads' couple for a node's turn (N, 3, 3), and the moment and force there (N, 3)."""
+        moment, force = self._carried(pose, self.load, jnp.zeros_like(self.load))
+        swing = compose(skew(force), skew(pose.tangent))
+        return swing + compose(skew(self.load), skew(pose.eccentricity)), moment, force
 
     def twists(self, pose: Pose, nodes: np.ndarray) -> tuple[Array, Array]:
         """(nodes, 3, Q) each: how a coordinate moves these nodes, and how it turns them."""
@@ -142,21 +146,21 @@ class Mechanics(NamedTuple):
         table = self.grid.products @ scaled.reshape(-1, 36)
         return table.ravel().at[self.grid.entries].get(mode="promise_in_bounds")
 
-    def _from_base(self, values: Array) -> Array:
-        return jnp.tensordot(self.integral, values, 1)
+    def _from_base(self, vectors: Array) -> Array:
+        return _integrate(self.integral, vectors)
 
     def _carried(self, pose: Pose, force: Array, torque: Array) -> tuple[Array, Array]:
         """Moment and force on each slice from the loads beyond it, times the node's weight."""
-        beyond = self.integral.T @ force
+        beyond = _integrate(self.integral.T, force)
         torque += cross(pose.tangent, beyond) + cross(pose.eccentricity, force)
-        return self.integral.T @ torque, beyond
+        return _integrate(self.integral.T, torque), beyond
 
     def _variations(self, pose: Pose) -> tuple[Array, Array, Array]:
         """How coordinates change curvature (N, 3, R), shear and stretch (N, 3, Q - R), and turn."""
         basis, count = self.grid.basis, self.grid.turns.shape[-1]
         bending = apply_to_columns(pose.rotation * self.scale[:, None, :3], basis[:, :3, :count])
         sliding = apply_to_columns(pose.rotation, basis[:, 3:, count:])
-        return bending, sliding, self._from_base(bending)
+        return bending, sliding, jnp.tensordot(self.integral, bending, 1)
 
     def _inertial(self, pose: Pose, rate: Array, change: Array) -> tuple[Array, Array]:
         """D'Alembert's force and torque on each node, from the strains' first two rates."""
@@ -171,6 +175,11 @@ class Mechanics(NamedTuple):
         inertia = compose(compose(rotation, self.inertia), rotation.swapaxes(1, 2))
         torque = rotate(inertia, spin_up) + cross(spin, rotate(inertia, spin))
         return -self.mass[:, None] * acceleration, -torque
+
+
+def _integrate(weights: Array, vectors: Array) -> Array:
+    """(N, N) times (N, 3). For a few nodes, a library call would cost more than the sums."""
+    return weights @ vectors if len(weights) > 32 else (weights[:, :, None] * vectors).sum(1)
 
 
 def _contract(first: Array, second: Array) -> Array:

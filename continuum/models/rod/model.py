@@ -46,6 +46,9 @@ class Rod(Model):
         pose, nodes = rod.pose(shape), rod.grid.stations
         return rod.positions(pose)[nodes], pose.rotation[nodes]
 
+    def rest(self, pressures: Array) -> State:
+        return self.in_time().rest(pressures)
+
     def step(self, state: State, pressures: Array, dt: Array) -> State:
         return self.in_time().step(state, pressures, dt)
 

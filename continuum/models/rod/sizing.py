@@ -74,8 +74,9 @@ def choose_time_step(body: Body) -> float:
     """A small share of the slowest swing's period [s]."""
     elastic, pendulum = slowest_swing(body)
     period = math.tau / math.sqrt(elastic + abs(pendulum))
-    # Damping wipes out whatever is much faster than the material's own time constant.
-    step = max(period / 120, min(float(body.retardation.min()) / 2, period / 40))
+    # A faster swing gathers an error of phase only while it lasts, which damping cuts short.
+    damped = math.sqrt(float(body.retardation.min()) * period / 25)
+    step = max(period / 120, min(damped, period / 40))
     # One of a few round values, which divide the usual sample times and share compiled code.
     decade = 10 ** math.floor(math.log10(step))
     return min(max(f * decade for f in (1, 2, 2.5, 5) if f * decade <= step * 1.001), 0.01)
