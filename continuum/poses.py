@@ -1,4 +1,4 @@
-"""Poses along the backbone, as every model gives them.
+"""Poses along the backbone, as every model gives them. Quaternions are w, x, y, z.
 
 SciPy has these conversions, but importing it would take a third of `softarm fk`'s time.
 """
@@ -22,10 +22,8 @@ class Backbone(NamedTuple):
     def quaternions(self) -> np.ndarray:
         """(..., n, 4), scalar first: w, x, y, z."""
         r = np.moveaxis(np.asarray(self.rotations), (-2, -1), (0, 1))
-        trace, skew = (
-            np.trace(r),
-            np.array([r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]]),
-        )
+        trace = np.trace(r)
+        skew = np.array([r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]])
         vector = r + r.swapaxes(0, 1) + np.multiply.outer(np.eye(3), 1 - trace)
         # This matrix is 4 q q^T, so its leading eigenvector is q.
         outer = np.concatenate([[[1 + trace, *skew]], np.concatenate([skew[:, None], vector], 1)])
@@ -52,3 +50,15 @@ def rotation_matrix(quaternion: tuple[float, float, float, float]) -> np.ndarray
     w, *axis = np.array(quaternion) / np.linalg.norm(quaternion)
     generator = np.cross(np.eye(3), axis)
     return np.eye(3) + 2 * w * generator + 2 * generator @ generator
+
+
+def conjugate(quaternions: ArrayLike) -> np.ndarray:
+    """(..., 4): the opposite turn."""
+    return np.multiply(quaternions, [1, -1, -1, -1])
+
+
+def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of quaternions (..., 4). Unlike SciPy's rotations, it lets gaps pass."""
+    a, u, b, v = first[..., :1], first[..., 1:], second[..., :1], second[..., 1:]
+    scalar = a * b - (u * v).sum(-1, keepdims=True)
+    return np.concatenate([scalar, a * v + b * u + np.cross(u, v)], axis=-1)

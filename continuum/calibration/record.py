@@ -29,7 +29,7 @@ def _quaternion(start: Any, turn: np.ndarray) -> Any:
 
 
 def quaternion_of(rotation: np.ndarray) -> Any:
-    return _tidy(np.roll(Rotation.from_matrix(rotation).as_quat(canonical=True), 1), 9)
+    return _tidy(Rotation.from_matrix(rotation).as_quat(canonical=True, scalar_first=True), 9)
 
 
 def calibration_of(

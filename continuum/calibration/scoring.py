@@ -17,7 +17,7 @@ from continuum.models.base import Model
 from continuum.models.body import body_of
 from continuum.models.build import model as build_model
 from continuum.models.simulation import watch
-from continuum.poses import rotation_matrix
+from continuum.poses import conjugate, product, rotation_matrix
 
 
 class Comparison(NamedTuple):
@@ -148,9 +148,8 @@ def _as_calibrated(log: Log, fit: Calibration) -> Log:
     if not log.stamped:
         log = dataclasses.replace(log, tip_times=log.tip_times - fit.camera_delay)
     if fit.orientation_frame and log.quaternions is not None:
-        w, x, y, z = fit.orientation_frame
-        back = np.array([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]])
-        log = dataclasses.replace(log, quaternions=log.quaternions @ back.T)
+        turned = product(conjugate(fit.orientation_frame), log.quaternions)
+        log = dataclasses.replace(log, quaternions=turned)
     return log
 
 

@@ -10,6 +10,7 @@ from continuum.errors import InputError, warn
 from continuum.exports.measures import Measures
 from continuum.exports.recording import Point
 from continuum.files.log import LARGEST
+from continuum.poses import conjugate, product
 
 _CODES = (0, -1, 999, -999, 9999, -9999)
 
@@ -92,7 +93,7 @@ def _quaternions(point: Point, measures: Measures) -> np.ndarray | None:
             rotation = Rotation.from_euler(convention, angles[:, order])
         else:
             raise InputError(f"--rotations: '{convention}' is not helical, or an order like XYZ.")
-    return np.where(good[:, None], rotation.as_quat()[:, [3, 0, 1, 2]], np.nan)
+    return np.where(good[:, None], rotation.as_quat(scalar_first=True), np.nan)
 
 
 def relative(pose: Pose, base: Pose, turn: bool) -> Pose:
@@ -100,16 +101,9 @@ def relative(pose: Pose, base: Pose, turn: bool) -> Pose:
     position, turns = pose.position - base.position, pose.quaternions
     if not turn or base.quaternions is None:
         return Pose(position, turns)
-    back = base.quaternions * [1, -1, -1, -1]
-    position = _product(_product(back, np.pad(position, [(0, 0), (1, 0)])), base.quaternions)
-    return Pose(position[:, 1:], None if turns is None else _product(back, turns))
-
-
-def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of quaternions (n, 4). Unlike scipy's rotations, it lets gaps pass."""
-    scalar = a[:, 0] * b[:, 0] - (a[:, 1:] * b[:, 1:]).sum(1)
-    vector = a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:] + np.cross(a[:, 1:], b[:, 1:])
-    return np.column_stack([scalar, vector])
+    back = conjugate(base.quaternions)
+    position = product(product(back, np.pad(position, [(0, 0), (1, 0)])), base.quaternions)
+    return Pose(position[:, 1:], None if turns is None else product(back, turns))
 
 
 def without_sign_jumps(quaternions: np.ndarray) -> np.ndarray:

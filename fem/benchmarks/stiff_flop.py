@@ -20,7 +20,7 @@ def _plateaus(file: Path) -> np.ndarray:
     """A row for each held pressure: its time [s], gauge pressure [Pa] and the tip's turn [rad]."""
     (table,) = (value for key, value in scipy.io.loadmat(file).items() if key[0] != "_")
     pressures = (table[:, 1:4] - np.median(table[:100, 1:4], axis=0)).max(1) * 1e5
-    base, tip = (Rotation.from_quat(np.roll(table[:, at : at + 4], -1, 1)) for at in (7, 14))
+    base, tip = (Rotation.from_quat(table[:, at : at + 4], scalar_first=True) for at in (7, 14))
     relative = base.inv() * tip
     turns = (relative[:100].mean().inv() * relative).magnitude()
     edges = np.flatnonzero(np.diff(pressures > 15e3))

@@ -98,13 +98,12 @@ def test_further_markers_and_an_orientation_are_placed_and_a_stray_marker_left_o
     pressures = 7e4 * (1 - np.cos(np.outer(times, [0.3, 0.47, 0.71])))
     poses = continuum.model(truth).backbone(pressures, [0.05, 0.1])
     middle = poses.positions[:, 0] + poses.rotations[:, 0] @ [0.015, 0, 0]
+    sensor = TURN * Rotation.from_matrix(poses.rotations[:, 1]) * mount
     log = continuum.Log(
         times,
         pressures,
         TURN.apply(poses.tip) + ORIGIN,
-        quaternions=np.roll(
-            (TURN * Rotation.from_matrix(poses.rotations[:, 1]) * mount).as_quat(), 1, 1
-        ),
+        quaternions=sensor.as_quat(scalar_first=True),
         markers={
             "mid": TURN.apply(middle) + ORIGIN,
             "wand": 0.1 * np.sin(np.outer(times, [1, 2, 3])),

@@ -70,7 +70,7 @@ def readings_of(log: Log, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
         if is_tracked(log.quaternions):
             # Trackers write a lost orientation as zeros.
             good = np.abs(np.linalg.norm(log.quaternions, axis=1) - 1) < 0.05
-            turns = Rotation.from_quat(np.roll(log.quaternions[good], -1, axis=1)).as_matrix()
+            turns = Rotation.from_quat(log.quaternions[good], scalar_first=True).as_matrix()
             axes[good] = layout.radius * np.hstack([turns[:, :, 0], turns[:, :, 1]])
         parts.append(axes)
     readings = np.hstack(
