@@ -16,7 +16,7 @@ from continuum.arm.segment import MAX_SEGMENTS, Cap, Load, Segment
 from continuum.arm.surrogate import Surrogate
 from continuum.errors import InputError, suggest
 from continuum.files.disk import PathLike, read_text, write_atomically
-from continuum.files.schema import Table, load_table, one_of
+from continuum.files.schema import TOML_LIMIT_MB, Table, load_table, one_of
 
 FORMAT = 1
 GRAVITY = 9.81  # m/s^2
@@ -97,6 +97,10 @@ class Arm(Table):
         soft = sum(s.material.density * section(s).area * s.length for s in self.chain[place + 1 :])
         return soft + sum(s.cap.mass for s in self.chain[max(place, 0) :]) + self.payload
 
+    def uncalibrated(self) -> "Arm":
+        """Without its calibration, and the simulated plant that goes with one."""
+        return self.model_copy(update={"calibration": None, "simulated_plant": None})
+
     def segment_alone(self, place: int) -> "Arm":
         """The soft part at this place in the chain as an arm, with no weight and no calibration."""
         segment = self.chain[place].model_copy(update={"repeat": 1, "cap": Cap()})
@@ -134,7 +138,7 @@ def load_arm(path: PathLike) -> Arm:
 def save_arm(arm: Arm, path: PathLike, *, like: PathLike | None = None) -> None:
     """Write an arm file. What is unchanged from the file `like` keeps its wording and comments."""
     original = load_arm(like) if like else None
-    document = tomlkit.parse(read_text(like, 16) if like else "")
+    document = tomlkit.parse(read_text(like, TOML_LIMIT_MB) if like else "")
     spelling = {key.lower(): key for key in document}
     values = {"format": FORMAT} | arm.model_dump(mode="json", exclude_defaults=True)
     for key in Arm.model_fields:

@@ -48,8 +48,7 @@ def _silicone(density: float, shear_modulus: float, yeoh: Constants) -> Silicone
 
 
 # Our fits to the tensile tests of Marechal et al., Soft Robotics Materials Database
-# (doi 10.1089/soro.2019.0115), by `softarm fit-material --stable` up to these engineering strains.
-FITTED_STRAIN = {"neo-hookean": 1.0, "mooney-rivlin": 1.0, "yeoh": 2.0}
+# (doi 10.1089/soro.2019.0115), by `softarm fit-material --stable`: to 100% strain, Yeoh to 200%.
 SILICONES = {
     "ecoflex-00-30": _silicone(1070, 16.1e3, Constants(7.859e3, 0.09427e3, 0)),
     "ecoflex-00-50": _silicone(1070, 22.4e3, Constants(10.74e3, 0.2308e3, 0)),

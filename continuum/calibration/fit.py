@@ -73,7 +73,7 @@ def calibrate(
     `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)
-    rough = arm.model_copy(update={"calibration": None, "simulated_plant": None})
+    rough = arm.uncalibrated()
     # Until the hoses are mapped, a channel may feed the strongest chamber.
     logs, layout = prepared(rough, logs, np.full(arm.channels, rough.limits.max(initial=0)))
     excerpts = excerpts_of(logs, rough.rig_limits)
@@ -227,8 +227,7 @@ def _latency(excerpts: list[Excerpt]) -> float:
 
 def _model_of(arm: Arm, like: Model | None) -> Model:
     """With the structure of a model much `like` it, so that nothing is compiled again."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SoftarmWarning)  # all said once already
+    with warnings.catch_warnings(action="ignore", category=SoftarmWarning):  # all said already
         model = build_model(arm)
     return dataclasses.replace(like or model, body=model.body, drive=model.drive, frame=model.frame)
 

@@ -124,7 +124,7 @@ def prepared(arm: Arm, logs: Log | Sequence[Log], limits: np.ndarray) -> tuple[l
     angle = np.concatenate([log.angle for log in logs])
     seen, swings = np.isfinite(angle), pressures.std(0) / limits
     lead = int(swings.argmax())
-    body = body_of(arm.model_copy(update={"calibration": None}), np.zeros(3))
+    body = body_of(arm.uncalibrated(), np.zeros(3))
     levers = np.asarray(body.feeds @ body.neutral_axis - body.chamber_centre)[arm.hoses] @ [1, 1j]
     toward = np.exp(1j * np.angle(levers))
     if (np.abs((toward / toward[lead]).imag) * swings > 0.1 * swings[lead]).any():

@@ -62,11 +62,8 @@ def merge(
         )
     if not kept.all():
         report(f"Left out {(~kept).sum()} rows that lie before or after the pressures.")
-    rows = {name: v[kept] for name, v in vars(log).items() if isinstance(v, np.ndarray)}
-    return Log(
-        **rows,
+    return dataclasses.replace(
+        log.take(kept),
         pressures=None if pressures.measured is None else pressures.at(times[kept]),
         commands=None if pressures.commands is None else pressures.commands_at(times[kept]),
-        markers={name: at[kept] for name, at in log.markers.items()},
-        source=log.source,
     )

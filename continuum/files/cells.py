@@ -10,11 +10,11 @@ import numpy as np
 
 from continuum.errors import InputError, warn
 from continuum.files.sheet import Row, Sheet
+from continuum.files.units import MAYBE_THOUSANDS
 
 MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _BATCH = 512  # rows: few enough to stay in the processor's cache
 _SPREADSHEET_ERROR = re.compile(r"#(#+|[A-Z¡¿][A-Z/0]*[!?]?)")  # such as #DIV/0! or #N/A
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def number(cell: str) -> float:
@@ -68,7 +68,7 @@ class Cells:
                 (n, cell.strip()) for n, cell in zip(lines, cells, strict=True) if "," in cell
             ]
             self.first_comma = self.first_comma or next(iter(commas), None)
-            self.may_be_grouped &= all(_GROUPED.fullmatch(cell) for _, cell in commas)
+            self.may_be_grouped &= all(MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)
             return np.fromiter(map(number, cells), float, len(cells))
 
 

@@ -57,6 +57,16 @@ class Log:
         """(n, channels): the commands if logged, else the pressures, with gaps filled [Pa]."""
         return hold_through_gaps(self.pressures if self.commands is None else self.commands)
 
+    def take(self, rows: slice | np.ndarray) -> "Log":
+        """The log of these rows alone."""
+        columns: dict[str, Any] = {
+            name: values[rows]
+            for name, values in vars(self).items()
+            if isinstance(values, np.ndarray)
+        }
+        markers = {name: positions[rows] for name, positions in self.markers.items()}
+        return dataclasses.replace(self, markers=markers, **columns)
+
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         if self.lines is None:
@@ -85,21 +95,12 @@ class Log:
     def columns(self) -> dict[str, np.ndarray]:
         """Headings and values, in the file's order and units."""
         named: dict[str, Any] = {"time": self.times}
-        channels = 0 if self.pressures is None and self.commands is None else self._channels()
-        groups = [([f"p{i + 1}" for i in range(channels)], self.pressures), (list("xyz"), self.tip)]
-        groups.append(([f"p{i + 1}_cmd" for i in range(channels)], self.commands))
-        groups.append((["qw", "qx", "qy", "qz"], self.quaternions))
-        markers = {re.sub(r"\W+", "_", name): at for name, at in self.markers.items()}
-        groups += [([f"{name}_{axis}" for axis in "xyz"], at) for name, at in markers.items()]
-        for names, values in groups:
-            if values is not None:
-                named |= zip(names, np.transpose(values), strict=True)
-        named |= {
-            "tip_time" if self.stamped else "tip_arrival": self.tip_times,
-            "angle": self.angle,
-        }
-        if self.analog is not None:
-            named |= {f"analog{i}": volts for i, volts in enumerate(np.transpose(self.analog), 1)}
+        named |= _split("p{}", self.pressures) | _split("{}", self.tip, "xyz")
+        named |= _split("p{}_cmd", self.commands) | _split("q{}", self.quaternions, "wxyz")
+        for name, positions in self.markers.items():
+            named |= _split(re.sub(r"\W+", "_", name) + "_{}", positions, "xyz")
+        named["tip_time" if self.stamped else "tip_arrival"] = self.tip_times
+        named |= {"angle": self.angle} | _split("analog{}", self.analog)
         columns = {}
         for name, values in named.items():
             if values is not None and (kind := _kind(name.lower())):
@@ -109,8 +110,13 @@ class Log:
                 columns[name] = values
         return columns
 
-    def _channels(self) -> int:
-        return np.shape(self.commands if self.pressures is None else self.pressures)[1]
+
+def _split(name: str, values: Any, axes: str = "") -> dict[str, np.ndarray]:
+    """The columns of (n, k) values, with each one's axis, or else its number, put in the name."""
+    if values is None:
+        return {}
+    labels = axes or range(1, np.shape(values)[1] + 1)
+    return dict(zip(map(name.format, labels), np.transpose(values), strict=True))
 
 
 def hold_through_gaps(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from continuum.errors import InputError, suggest
 from continuum.files.disk import PathLike, read_text
 from continuum.files.units import format_quantity, parse_quantity
 
-_SIZE_LIMIT_MB = 16
+TOML_LIMIT_MB = 16
 
 
 class Table(pydantic.BaseModel):
@@ -82,7 +82,7 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    text = read_text(path, _SIZE_LIMIT_MB)
+    text = read_text(path, TOML_LIMIT_MB)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

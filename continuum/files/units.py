@@ -37,7 +37,7 @@ UNITS: dict[str, dict[str, float]] = {
 }
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(.*)", re.DOTALL)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SPELLINGS = str.maketrans({"³": "3", "²": "2", "µ": "u", "μ": "u"} | dict.fromkeys("^*·. "))
 _WORDS = {
     "millimeter": "mm",
@@ -92,7 +92,7 @@ def parse_quantity(text: str, kind: str, *, bare: bool = False) -> float:
     if not match:
         raise InputError(f"'{text}' is not a {kind}. Write it like \"12 {usual_unit(kind)}\".")
     number, unit = match.groups()
-    if _MAYBE_THOUSANDS.fullmatch(number):
+    if MAYBE_THOUSANDS.fullmatch(number):
         whole, decimal = number.replace(",", ""), number.replace(",", ".")
         raise InputError(f"'{number}' could mean {whole} or {decimal}. Write one of those.")
     if not unit and not bare:

@@ -34,9 +34,8 @@ def build_surrogate(
             _law(fingerprint, data, lambda share: progress((len(laws) + share) / len(segments)))
         )
     table = Surrogate(mesh=mesh, laws=tuple(laws))
-    arm = arm.model_copy(update={"surrogate": table, "calibration": None, "simulated_plant": None})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SoftarmWarning)
+    arm = arm.uncalibrated().model_copy(update={"surrogate": table})
+    with warnings.catch_warnings(action="ignore", category=SoftarmWarning):
         model = build_model(arm)
         misses = [model.tip(s.pressures) - s.tips for s in solves if len(s.tips)]
     check = _check(np.linalg.norm(np.vstack([np.zeros((0, 3)), *misses]), axis=1), arm)

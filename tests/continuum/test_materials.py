@@ -6,7 +6,7 @@ import pytest
 
 from continuum import InputError
 from continuum.arm.description import load_arm, save_arm
-from continuum.arm.materials import FITTED_STRAIN, LAWS, SILICONES
+from continuum.arm.materials import LAWS, SILICONES
 from continuum.calibration.tensile import fit_tensile_test, instability, read_tensile_test
 from continuum.errors import SoftarmWarning
 from experiments.commands.materials import fit_material
@@ -16,6 +16,7 @@ KNOWN = {
     "mooney-rivlin": (5e4, 0, 0, 1e4),
     "yeoh": (5e4, -2e3, 300, 0),
 }
+FITTED_STRAIN = {"neo-hookean": 1.0, "mooney-rivlin": 1.0, "yeoh": 2.0}
 STRETCH = np.linspace(1, 3, 41)
 OWN = 'density = "1 g/ml"'
 

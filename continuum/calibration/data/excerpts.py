@@ -1,8 +1,7 @@
 """The parts of long logs that a fit reads, so that its cost does not grow with them."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,17 +55,7 @@ def excerpts_of(logs: Sequence[Log], limits: np.ndarray) -> list[Excerpt]:
         spent += logs[index].times[end - 1] - logs[index].times[lead]
     return [
         Excerpt(
-            _cut(logs[index], slice(lead, end)), programs[index][lead:end], logs[index].times[first]
+            logs[index].take(slice(lead, end)), programs[index][lead:end], logs[index].times[first]
         )
         for index, first, lead, end in sorted(pieces[piece] for piece in chosen)
     ]
-
-
-def _cut(log: Log, rows: slice) -> Log:
-    columns: dict[str, Any] = {
-        field.name: values[rows]
-        for field in dataclasses.fields(log)
-        if isinstance(values := getattr(log, field.name), np.ndarray)
-    }
-    markers = {name: positions[rows] for name, positions in log.markers.items()}
-    return dataclasses.replace(log, markers=markers, **columns)
