@@ -142,6 +142,12 @@ class Measures:
             self.report(f"Subtracted {listed} kPa for gauge pressure.")
         return values - ambient
 
+    def commands(self, columns: Sequence[Column], times: np.ndarray) -> np.ndarray:
+        """As `gauge`, but only if they look absolute: a sensor's zero is not the regulator's."""
+        values = self.in_si(columns, "pressure")
+        self.check_units()
+        return values if (values < _WEATHER[0]).any() else self.gauge(columns, times)
+
 
 def _given_size(text: str, kind: str, flag: str) -> float:
     if is_unit(text, kind):

@@ -114,6 +114,7 @@ REFUSED = [
     (LOOSE.replace("\n20,", "\n5,"), {}, "line 4: time runs backward"),
     (LOOSE.replace("Pressure 1", "p2"), {}, "skip or repeat a number"),
     (LOOSE.replace(",0.", ",1.0"), {}, "they look absolute"),
+    ("time [s],p1 [kPa]\n0,0\n1,5\n", {}, "needs position columns"),
     ("A letter,\nwith no numbers.\n", {}, "no rows of numbers"),
     (b"\2\x50\0\0", {}, "cannot be read as C3D"),
     (b"PK\3\4\0", {}, "cannot be read as an Excel workbook"),

@@ -114,8 +114,6 @@ def _matrices(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         if value.size > 1:
             values = np.where(np.isinf(value), np.nan, value).astype(float).reshape(len(value), -1)
             yield name, values if len(values) >= values.shape[1] else values.T
-    elif (
-        isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) == 1
-    ):  # cells, or structs
-        for index, part in enumerate(value[:100]):
+    elif isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) == 1:
+        for index, part in enumerate(value[:100]):  # cells, or structs
             yield from _matrices(f"{name}{{{index + 1}}}", part)

@@ -45,9 +45,9 @@ def merge(
     measured, commands = (v if v is None else hold_through_gaps(v) for v in pressures[1:3])
     pressures = pressures._replace(measured=measured, commands=commands)
     if offset is None:
-        from continuum.exports.alignment import align
+        from continuum.exports.clocks.alignment import match_clocks  # SciPy is slow to load
 
-        offset, drift, explained = align(log, pressures.times, pressures.at, drift)
+        offset, drift, explained = match_clocks(log, pressures.times, pressures.at, drift)
         report(
             f"Matched the clocks: --offset {offset:.3f} --drift {drift * 1e6:.0f} (s, ppm). "
             f"The pressures then explain {explained:.1%} of the motion."

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from continuum.errors import InputError
-from continuum.exports.response import FLOOR, Response
+from continuum.exports.clocks.response import FLOOR, Response
 from continuum.files.log import Log
 
 _MOST_DRIFT = 5e-3  # an Arduino's ceramic resonator
@@ -43,7 +43,7 @@ class _Scores(NamedTuple):
         return -self.overlap * np.log(self.unexplained)
 
 
-def align(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -> Match:
+def match_clocks(log: Log, clock: np.ndarray, pressures: Signal, drift: float | None) -> Match:
     """`clock` (m,) holds the pressures' own times [s]. A `drift` that is given is kept."""
     motion = log.angle[:, None] if log.tip is None else log.tip
     seen = np.isfinite(motion).all(1)

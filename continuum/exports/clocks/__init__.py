@@ -1,0 +1,1 @@
+"""Joining pressures and motion that were recorded on two clocks."""
