@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.instruments.regulator import Regulator
 from continuum.calibration.prediction.parameters import lag_of
 from continuum.calibration.prediction.predictor import swing_of
-from continuum.calibration.regulator import Regulator
 
 _SPREAD = 1.96  # standard deviations, for 95%
 _NARROWED = 0.5  # of the prior's width, for the logs to have determined a parameter

@@ -5,32 +5,32 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from continuum.arm.description import Arm
-from continuum.arm.fitted import Calibration
-from continuum.calibration.bend import fit_bend
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
+from continuum.calibration.data.preparation import prepared
 from continuum.calibration.data.samples import Samples, driven_channels, names_of, samples_of
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.estimates import Estimate, estimates_of, regulator_estimates
 from continuum.calibration.fitting import stages
 from continuum.calibration.fitting.first_guess import align
-from continuum.calibration.fitting.placement import own_frame
 from continuum.calibration.fitting.priors import OPTIONAL, RESIDUAL
+from continuum.calibration.fitting.record import calibration_of
 from continuum.calibration.fitting.search import HoseSearch
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.instruments.regulator import Regulator, fit_regulator
+from continuum.calibration.instruments.sensors import latency_of, with_sensors
 from continuum.calibration.prediction.acting import at_samples
 from continuum.calibration.prediction.parameters import Space
 from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
 from continuum.calibration.prediction.sensors import unplaced
+from continuum.calibration.prediction.simulation import simulated
 from continuum.calibration.prediction.swing import Swing
-from continuum.calibration.record import calibration_of, quaternion_of
-from continuum.calibration.regulator import Regulator, fit_regulator
-from continuum.calibration.scoring import Comparison, prepared, rms, simulated
+from continuum.calibration.scoring import Comparison, rms
 from continuum.errors import SoftarmWarning, warn
 from continuum.files.log import Log
 from continuum.models.base import Model
@@ -97,7 +97,7 @@ def calibrate(
     report(0.7)
 
     def fitted(trial: Trial) -> Arm:
-        fit = calibration_of(trial, hoses, driven, _latency(excerpts), regulator)
+        fit = calibration_of(trial, hoses, driven, latency_of(excerpts), regulator)
         return rough.model_copy(update={"calibration": fit})
 
     model, picked = None, np.searchsorted(rows.place, samples.place)
@@ -127,7 +127,7 @@ def calibrate(
     before = _error_before(search, rows) / unit
     report(1.0)
 
-    final = _with_sensors(fitted(trial), arm, excerpts, trial, samples)
+    final = with_sensors(fitted(trial), arm, excerpts, trial, samples)
     _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
     estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
@@ -135,28 +135,6 @@ def calibrate(
     )
     measure = next(iter(layout.tracks))
     return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
-
-
-def _with_sensors(
-    fitted: Arm, given: Arm, excerpts: list[Excerpt], trial: Trial, samples: Samples
-) -> Arm:
-    """With what is learned of the camera, an IMU and bend sensors, once the arm is known."""
-    fit, late, logs = fitted.fit, 0.0, [part.log for part in excerpts]
-    # A run logs its tips with the camera's delay taken out, and so cannot tell it again.
-    changes: dict[str, Any] = {
-        "camera_delay": given.fit.camera_delay * all(log.stamped for log in logs)
-    }
-    if fit.regulator_lag and not any(log.stamped for log in logs):
-        # The valves' delay is known from their pressures, so what is left is the camera's.
-        late = max(fit.delay, 0.0)
-        changes = {"camera_delay": late, "delay": round(fit.delay - late, 5)}
-    unplaced_turn = trial.predictor.layout.oriented and fit.marker_rotation is None
-    if unplaced_turn and (frames := own_frame(trial, samples.readings)):
-        changes |= zip(
-            ("orientation_frame", "marker_rotation"), map(quaternion_of, frames), strict=True
-        )
-    changes["bend_sensors"] = fit_bend(excerpts, trial, late)
-    return fitted.model_copy(update={"calibration": Calibration(**dict(fit) | changes)})
 
 
 def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
@@ -213,16 +191,6 @@ def first_swing(model: Model, layout: Layout, pressure: float) -> Swing:
     with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds
         pool.submit(at_rest, unchanged, model, unplaced(layout), layout, typical[None])
         return swing_of(model, unchanged, typical[None])
-
-
-def _latency(excerpts: list[Excerpt]) -> float:
-    """The usual age of a position when it is first logged [s]."""
-    ages = [np.zeros(0)]
-    for log in (part.log for part in excerpts if part.log.tip_times is not None):
-        captured, rows = np.unique(log.tip_times, return_index=True)
-        ages.append((log.times[rows] - captured)[np.isfinite(captured)])
-    known = np.concatenate(ages)
-    return max(float(np.median(known)), 0.0) if len(known) else 0.0
 
 
 def _model_of(arm: Arm, like: Model | None) -> Model:

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.description import Arm
 from continuum.calibration.fitting.first_guess import align
-from continuum.calibration.record import quaternion_of
+from continuum.calibration.fitting.record import quaternion_of
 from continuum.calibration.scoring import rms, validate
 from continuum.errors import InputError, warn
 from continuum.files.log import Log

@@ -11,7 +11,7 @@ import continuum
 from continuum.arm.fitted import KNOTS, Calibration
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
 from continuum.calibration.data.tracks import spikes
-from continuum.calibration.regulator import fit_regulator
+from continuum.calibration.instruments.regulator import fit_regulator
 from continuum.models.drive import drive_of
 from controllers.recording.programs import calibration_program
 

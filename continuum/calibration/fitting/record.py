@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.fitted import Bump, Calibration, ChannelFit, MarkerFit, SegmentFit
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.instruments.regulator import Regulator
 from continuum.calibration.prediction.sensors import marker_stations
-from continuum.calibration.regulator import Regulator
 
 
 def _tidy(values: Any, digits: int = 6) -> Any:
