@@ -75,13 +75,11 @@ def estimates_of(trial: Trial, widths: np.ndarray, driven: np.ndarray) -> list[E
 
     def of_drive(kind: str, unit: str = "") -> None:
         along = axes[index[kind]]
-        add(
-            kind.replace("_", " "),
-            kind,
-            along,
-            lambda move: getattr(predictor.drive_at(values + move * along), kind),
-            unit,
-        )
+
+        def read(move: float) -> Any:
+            return getattr(predictor.drive_at(values + move * along), kind)
+
+        add(kind.replace("_", " "), kind, along, read, unit)
 
     vented = swing_of(
         predictor.model, predictor.space.unpack(values)[0], np.zeros((1, len(driven)))
@@ -91,13 +89,8 @@ def estimates_of(trial: Trial, widths: np.ndarray, driven: np.ndarray) -> list[E
         square, viscous = vented.squares[0, 0], vented.viscous[0, 0]
         elastic = viscous / vented.retardation / square  # its share of the restoring force
         pitch, ratio = elastic / 2 * tuning, damping * viscous / 2 / square**0.5
-        add(
-            "slowest swing",
-            "swing",
-            pitch,
-            lambda move: square**0.5 / math.tau * np.exp(move),
-            "Hz",
-        )
+        frequency = square**0.5 / math.tau
+        add("slowest swing", "swing", pitch, lambda move: frequency * np.exp(move), "Hz")
         along = axes[index["damping"]] + tuning - pitch
         add("its damping ratio", "damping", along, lambda move: ratio * np.exp(move))
     factor("damping", "damping", axes[index["damping"]])
@@ -106,9 +99,11 @@ def estimates_of(trial: Trial, widths: np.ndarray, driven: np.ndarray) -> list[E
     of_drive("venting")
     of_drive("swelling")
     plain("delay", "delay", (), "s")
-    for kind, unit in [("creep", "s"), ("quick_creep", "s"), ("hysteresis", "Pa")]:
+    for kind in ("creep", "quick_creep"):
         of_drive(kind)
-        of_drive(f"{kind}_{'time' if unit == 's' else 'width'}", unit)
+        of_drive(f"{kind}_time", "s")
+    of_drive("hysteresis")
+    of_drive("hysteresis_width", "Pa")
     if not predictor.layout.bends_toward:
         for kind in ("origin", "marker"):
             for at, axis in enumerate("xyz"):

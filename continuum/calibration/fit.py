@@ -12,6 +12,7 @@ import numpy as np
 
 from continuum.arm.description import Arm
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
+from continuum.calibration.data.noise import rms
 from continuum.calibration.data.preparation import prepared
 from continuum.calibration.data.samples import Samples, driven_channels, names_of, samples_of
 from continuum.calibration.data.tracks import Layout
@@ -30,7 +31,7 @@ from continuum.calibration.prediction.predictor import Predictor, at_rest, swing
 from continuum.calibration.prediction.sensors import unplaced
 from continuum.calibration.prediction.simulation import simulated
 from continuum.calibration.prediction.swing import Swing
-from continuum.calibration.scoring import Comparison, rms
+from continuum.calibration.scoring import Comparison
 from continuum.errors import SoftarmWarning, warn
 from continuum.files.log import Log
 from continuum.models.base import Model
@@ -119,22 +120,17 @@ def calibrate(
     everything = np.ones_like(training)
     trial = stages.refit(trial, everything, scales)
 
-    unit = layout.radius if layout.bends_toward else 1.0
-    comparisons = _comparisons(
-        excerpts, rows, rows.readings[:, first] / unit, predicted[:, first] / unit
-    )
+    comparisons = _comparisons(excerpts, rows, predicted, layout)
     after = rms(np.concatenate([each.distances[each.marked] for each in comparisons]))
-    before = _error_before(search, rows) / unit
+    before = _error_before(search, rows) / layout.unit
     report(1.0)
 
     final = with_sensors(fitted(trial), arm, excerpts, trial, samples)
-    _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
+    _warn_of_doubts(final, after * layout.unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
-    estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
-        regulator
-    )
-    measure = next(iter(layout.tracks))
-    return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
+    estimates = estimates_of(trial, trial.prior.widths(scales), driven)
+    estimates += regulator_estimates(regulator)
+    return Fit(final, before, after, layout.measure, parts, estimates, regulator, comparisons)
 
 
 def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
@@ -214,15 +210,11 @@ def _simulate(
 
 
 def _comparisons(
-    excerpts: list[Excerpt], rows: Samples, measured: np.ndarray, predicted: np.ndarray
+    excerpts: list[Excerpt], rows: Samples, predicted: np.ndarray, layout: Layout
 ) -> list[Comparison]:
-    columns = (
-        rows.time,
-        at_samples(rows.program, rows, -rows.tick / 2),
-        measured,
-        predicted,
-        rows.held_out,
-    )
+    pressures = at_samples(rows.program, rows, -rows.tick / 2)
+    tracks = (readings[:, layout.first] / layout.unit for readings in (rows.readings, predicted))
+    columns = rows.time, pressures, *tracks, rows.held_out
     return [
         Comparison(part.log.source, *(column[rows.excerpt == index] for column in columns))
         for index, part in enumerate(excerpts)

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from continuum.arm.description import Arm
+from continuum.calibration.data.noise import rms
 from continuum.calibration.fitting.first_guess import align
 from continuum.calibration.fitting.record import quaternion_of
-from continuum.calibration.scoring import rms, validate
+from continuum.calibration.scoring import validate
 from continuum.errors import InputError, warn
 from continuum.files.log import Log
 from continuum.poses import rotation_matrix

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from continuum.arm.description import Arm
+from continuum.calibration.data.noise import rms
 from continuum.calibration.data.preparation import prepared
 from continuum.calibration.data.tracks import Layout, readings_of, spikes
 from continuum.calibration.prediction.simulation import simulated
@@ -43,17 +44,12 @@ class Score(NamedTuple):
     comparisons: list[Comparison]
 
 
-def rms(distances: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(distances**2)))
-
-
 def validate(
     arm: Arm, logs: Log | Sequence[Log], *, progress: Callable[[float], None] | None = None
 ) -> Score:
     """Score the arm, as it is, on every row of the logs."""
     logs, layout = prepared(arm, logs, arm.limits)
     layout, model = _known_tracks(arm, layout), build_model(arm)
-    scale = layout.radius if layout.bends_toward else 1.0
     comparisons, errors = [], []
     for index, log in enumerate(logs):
         times, readings = readings_of(log, layout)
@@ -68,24 +64,22 @@ def validate(
                 log.source,
                 times,
                 program[np.searchsorted(log.times, times, "right") - 1],
-                readings[:, layout.first] / scale,
-                predicted[:, layout.first] / scale,
+                readings[:, layout.first] / layout.unit,
+                predicted[:, layout.first] / layout.unit,
                 spikes(readings[:, layout.first], arm.length),
             )
         )
     others = {}
-    for name, columns in list(layout.tracks.items())[1:]:
+    for name, columns in layout.further.items():
         apart = np.linalg.norm(np.vstack(errors)[:, columns], axis=1)
         if name == "orientation":
-            x, y = np.split(np.vstack(errors)[:, columns] / layout.radius, 2, axis=1)
-            # Of a small turn, the two axes show the part about z twice.
-            apart = np.hypot(np.linalg.norm(x, axis=1), np.linalg.norm(y, axis=1))
+            apart /= layout.radius  # of a small turn, the two axes show the part about z twice
         if np.isfinite(apart).any():
             others[name] = rms(apart[np.isfinite(apart)])
     distances = np.concatenate([each.distances for each in comparisons])
     wild = np.concatenate([each.marked for each in comparisons])
     return Score(
-        next(iter(layout.tracks)),
+        layout.measure,
         rms(distances),
         float(distances.mean()),
         float(distances.max()),

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.optimize
 
 from continuum.arm.materials import LAWS, Constants
+from continuum.calibration.data.noise import rms
 from continuum.errors import InputError, SoftarmError, suggest, warn
 from continuum.files.disk import PathLike
 from continuum.files.schema import plain_name
@@ -147,11 +148,11 @@ def fit_tensile_test(
             f"the {law} law does not fit this test: its modulus comes out negative. "
             "Try --stable, a lower strain limit or another law."
         )
-    rms, highest = float(np.sqrt(np.mean((terms @ values - stress) ** 2))), float(strain.max())
+    highest = float(strain.max())
     unstable = instability(constants, highest)
     if unstable:
         warn(
             f"the fitted {law} law is unstable {unstable}: its stress falls as strain grows. "
             "Fit with --stable, or try another strain limit or law."
         )
-    return MaterialFit(law, constants, rms, len(strain), highest, unstable)
+    return MaterialFit(law, constants, rms(terms @ values - stress), len(strain), highest, unstable)

@@ -1,6 +1,10 @@
-"""How much a series of errors really says."""
+"""How large a series of errors is, and how much it really says."""
 
 import numpy as np
+
+
+def rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
 
 
 def independence(errors: np.ndarray) -> float:

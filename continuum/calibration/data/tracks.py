@@ -35,8 +35,22 @@ class Layout(NamedTuple):
         return found
 
     @property
+    def measure(self) -> str:
+        """The first track's name."""
+        return "angle" if self.bends_toward else "tip"
+
+    @property
+    def unit(self) -> float:
+        """The reading that stands for 1 m or 1 rad of the first track [m]."""
+        return self.radius if self.bends_toward else 1.0
+
+    @property
     def first(self) -> slice:
-        return next(iter(self.tracks.values()))
+        return self.tracks[self.measure]
+
+    @property
+    def further(self) -> dict[str, slice]:
+        return {name: columns for name, columns in self.tracks.items() if name != self.measure}
 
 
 def is_tracked(values: np.ndarray | None) -> bool:

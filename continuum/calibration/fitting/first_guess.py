@@ -68,17 +68,3 @@ def hose_candidates(
 
 def moved_hoses(hoses: np.ndarray) -> int:
     return int((hoses != np.arange(len(hoses))).sum())
-
-
-def clusters(points: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` centres that cover (n, k) points: Lloyd's method, from the farthest points."""
-    centres = points.mean(0, keepdims=True)
-    for count in range(most):
-        distances = ((points[:, None] - centres) ** 2).sum(-1).min(1)
-        if count and not distances.max():
-            break
-        centres = np.vstack([centres[:count], points[distances.argmax()]])
-    for _ in range(5):
-        nearest = ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
-        centres = np.array([points[nearest == index].mean(0) for index in np.unique(nearest)])
-    return centres

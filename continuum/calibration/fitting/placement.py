@@ -28,14 +28,14 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
     """The sensors that explain the trial's (n, k) `readings`, and the tracks that none does."""
     predictor, rest = trial.predictor, trial.prediction.rest
     layout, sensors = predictor.layout, jax.tree.map(np.copy, predictor.sensors)
-    if len(layout.tracks) == 1:
+    if not layout.further:
         return sensors, []
     geometry = predictor.space.unpack(trial.values)[0]
     positions, rotations = jax.device_get(_slices(geometry, predictor.model, rest.shapes))
     length = sum(predictor.model.outline.pieces)
     allowed = 0.05 * length + 4 * np.nanmedian(np.linalg.norm(trial.errors[:, :3], axis=1))
     unexplained = []
-    for index, (name, columns) in enumerate(list(layout.tracks.items())[1:]):
+    for index, (name, columns) in enumerate(layout.further.items()):
         seen = np.isfinite(readings[:, columns.start]) & rest.solved
         track, misfit = readings[seen, columns], np.inf
         if seen.sum() < _FEWEST:
@@ -57,11 +57,8 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
             misfits = np.median(np.linalg.norm(offsets - typical, axis=-1), axis=0)
             # A marker is more likely to sit on a slice than to reach out from a distant one.
             best = (misfits + 0.03 * np.abs(typical[:, 2])).argmin()
-            sensors.station[index], sensors.offset[index], misfit = (
-                best,
-                typical[best],
-                misfits[best],
-            )
+            sensors.station[index], sensors.offset[index] = best, typical[best]
+            misfit = misfits[best]
         if misfit > allowed:
             unexplained.append(name)
             warn(

@@ -37,11 +37,8 @@ def calibration_of(
 ) -> Calibration:
     predictor = trial.predictor
     geometry, response = predictor.space.unpack(trial.values)
-    drive, frame, sensors = (
-        predictor.drive_at(trial.values),
-        predictor.model.frame,
-        predictor.sensors,
-    )
+    drive = predictor.drive_at(trial.values)
+    frame, sensors = predictor.model.frame, predictor.sensors
     lag = np.exp(np.log(drive.lag)[driven].mean())
     tracked = np.isfinite(predictor.samples.readings).any(0)
     used = {name for name, columns in predictor.layout.tracks.items() if tracked[columns.start]}

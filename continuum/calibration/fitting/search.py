@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from continuum.arm.description import Arm
+from continuum.calibration.data.noise import rms
 from continuum.calibration.fitting.first_guess import align, hose_candidates, moved_hoses, regress
 from continuum.calibration.fitting.priors import CORE, prior_of
 from continuum.calibration.fitting.solver import Trial, minimise
@@ -21,7 +22,7 @@ _FINALISTS = 3  # of those, the ones that get a short fit
 _MOVED_HOSE_COST = 2.0  # in log posterior: between equal fits, hoses are where the file says
 
 
-class Hoses(NamedTuple):
+class HoseFit(NamedTuple):
     cost: float  # a negative log posterior, to compare maps by
     hoses: np.ndarray
     trial: Trial
@@ -78,7 +79,7 @@ class HoseSearch:
         swing = rough.swing._replace(shares=rough.swing.shares[..., hoses, :][..., hoses])
         return dataclasses.replace(rough, model=model, swing=swing), scale, error
 
-    def fitted(self, hoses: np.ndarray) -> Hoses:
+    def fitted(self, hoses: np.ndarray) -> HoseFit:
         predictor, scale, _ = self.aligned(hoses)
         space = predictor.space
         prior = prior_of(
@@ -94,9 +95,9 @@ class HoseSearch:
         trial = minimise(trial, rows, widths, steps=10, enough=1.0)
         misfit = 3 * len(rows) * np.log(trial.weights(rows).noise)
         belief = trial.unknowns @ trial.unknowns / 2 + _MOVED_HOSE_COST * moved_hoses(hoses)
-        return Hoses(misfit + belief, hoses, trial)
+        return HoseFit(misfit + belief, hoses, trial)
 
-    def best(self, report: Callable[[float], None]) -> Hoses:
+    def best(self, report: Callable[[float], None]) -> HoseFit:
         if self.rough.layout.bends_toward:
             return self.fitted(np.arange(self.arm.channels))
         plain, *others = hose_candidates(
@@ -122,7 +123,7 @@ class HoseSearch:
             best = min(fits.values(), key=lambda fit: fit.cost)
         return best
 
-    def _likely_swaps(self, fit: Hoses) -> list[np.ndarray]:
+    def _likely_swaps(self, fit: HoseFit) -> list[np.ndarray]:
         """Swaps of two hoses after which both channels would be nearer their chambers' effect."""
         parameters = fit.trial.predictor.space.unpack(fit.trial.values)[0]
         homes = self.arm.chamber_segments[fit.hoses]
@@ -152,7 +153,7 @@ def _check_motion(tips: np.ndarray, misfits: np.ndarray, length: float, source: 
             f"{source}: the tip ranges over {travel * 1e3:.0f} mm RMS, on an arm of "
             f"{length * 1e3:g} mm. Check the units of the positions and of the arm file."
         )
-    if travel < 2e-3 * length or np.sqrt(np.mean(misfits**2)) > 0.9 * travel:
+    if travel < 2e-3 * length or rms(misfits) > 0.9 * travel:
         raise InputError(
             f"{source}: too little motion to fit: the tip moves {travel * 1e3:.2g} mm RMS, and "
             "hardly with the pressures. Check the air supply, the marker and the position unit."

@@ -109,15 +109,11 @@ class Trial:
     def covariance(self, rows: np.ndarray, widths: np.ndarray) -> np.ndarray:
         """Of the parameters, by Laplace's approximation."""
         free = widths > 0
-        slopes = (
-            self.moved(free)
-            .linear(self.weights(rows, _FEWEST_FOR_INTERVALS).roots, free)[1]
-            .reshape(-1, free.sum())
-        )
+        roots = self.weights(rows, _FEWEST_FOR_INTERVALS).roots
+        slopes = self.moved(free).linear(roots, free)[1].reshape(-1, free.sum())
         loadings = self.prior.loadings[:, free]
-        return loadings @ np.linalg.solve(
-            slopes.T @ slopes + np.diag(widths[free] ** -2), loadings.T
-        )
+        normal = slopes.T @ slopes + np.diag(widths[free] ** -2)
+        return loadings @ np.linalg.solve(normal, loadings.T)
 
 
 def minimise(

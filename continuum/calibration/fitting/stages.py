@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from continuum.arm.fitted import BUMPS
+from continuum.calibration.data.clusters import clusters, nearest
 from continuum.calibration.data.samples import Samples
-from continuum.calibration.fitting.first_guess import clusters
 from continuum.calibration.fitting.placement import place_sensors
 from continuum.calibration.fitting.priors import CORE, OPTIONAL, RESIDUAL, TIMING
 from continuum.calibration.fitting.selection import choose_scales
@@ -36,11 +36,11 @@ def widened(trial: Trial, samples: Samples) -> Trial:
         trial.predictor, sensors=sensors, samples=samples._replace(readings=readings), reach=1.0
     )
     free = trial.prior.widths(_TUNED) > 0
-    return retuned(dataclasses.replace(trial, predictor=predictor), free, near=False)
+    return _with_new_modes(dataclasses.replace(trial, predictor=predictor), free, near=False)
 
 
-def retuned(trial: Trial, free: np.ndarray, near: bool = True) -> Trial:
-    """With the modes found afresh, for the arm as it is now fitted."""
+def _with_new_modes(trial: Trial, free: np.ndarray, near: bool = True) -> Trial:
+    """Found afresh, for the arm as it is now fitted."""
     predictor, values = trial.predictor, trial.values
     pressures = _acting_at_samples(trial)
     predictor = predictor.swinging(values, clusters(pressures, _POSES), pressures)
@@ -51,8 +51,8 @@ def retuned(trial: Trial, free: np.ndarray, near: bool = True) -> Trial:
 
 def _acting_at_samples(trial: Trial) -> np.ndarray:
     predictor, values = trial.predictor, trial.values
-    series = predictor.acting(values, np.zeros(len(values), dtype=bool))[0][:, 0]
-    return at_samples(series, predictor.samples, float(predictor.drive_at(values).delay))
+    delay = float(predictor.drive_at(values).delay)
+    return at_samples(predictor.acting(values), predictor.samples, delay)
 
 
 def in_tune(trial: Trial, rows: np.ndarray) -> Trial:
@@ -66,7 +66,7 @@ def in_tune(trial: Trial, rows: np.ndarray) -> Trial:
     index, ringing = predictor.space.index, dataclasses.replace(predictor, reach=4.0)
     roots = trial.weights(rows).roots
     by_pressure = trial.prediction.rest.by_pressure * roots[..., None]
-    acting = np.ascontiguousarray(predictor.acting(values, 0 * trial.wanted > 0)[0][:, 0])
+    acting = predictor.acting(values)
     stiffer, delay = predictor.stiffer(values), float(predictor.drive_at(values).delay)
     damping = np.exp(values[index["damping"]])
 
@@ -117,11 +117,11 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
         motion = np.sqrt(predictor.samples.readings[:, predictor.layout.first].var(0).sum())
         predictor = dataclasses.replace(predictor, slack=_SLACK * motion)
     everything = trial.prior.widths(scales | dict.fromkeys(OPTIONAL, 1.0))
-    trial = retuned(dataclasses.replace(trial, predictor=predictor), everything > 0)
+    trial = _with_new_modes(dataclasses.replace(trial, predictor=predictor), everything > 0)
     trial = minimise(trial, rows, everything, steps=8, enough=3.0)
     # Whole regions of pressure are held out, as a part that only memorises poses is no physics.
     pressures = _acting_at_samples(trial)
-    regions = ((pressures[:, None] - clusters(pressures[rows], _REGIONS)) ** 2).sum(-1).argmin(1)
+    regions = nearest(pressures, clusters(pressures[rows], _REGIONS))
     folds = np.where(rows, regions, -1)
     # The physical parts come first: the residual could stand in for them, but not beyond the logs.
     learning, scales = RESIDUAL in scales, choose_scales(trial, folds, _ALWAYS, OPTIONAL, _MARGIN)

@@ -7,6 +7,7 @@ import numpy as np
 
 from continuum.arm.bend import BendSensor
 from continuum.calibration.data.excerpts import Excerpt
+from continuum.calibration.data.noise import rms
 from continuum.calibration.fitting.solver import Trial
 from continuum.errors import warn
 from continuum.files.log import hold_through_gaps
@@ -25,10 +26,10 @@ def fit_bend(excerpts: Sequence[Excerpt], trial: Trial, delay: float) -> tuple[B
         return ()
     volts = np.full((len(samples.time), *counts), np.nan)
     for index, (log, *_) in enumerate(excerpts):
+        if log.analog is None:
+            continue
         rows = samples.excerpt == index
-        for column, logged in enumerate(
-            () if log.analog is None else hold_through_gaps(log.analog).T
-        ):
+        for column, logged in enumerate(hold_through_gaps(log.analog).T):
             volts[rows, column] = np.interp(samples.time[rows] - delay, log.times, logged)
     rows = rest.solved & np.isfinite(volts).all(1)
     if rows.sum() < 60 or np.ptp(volts[rows], axis=0).max() < _STIRRING:
@@ -56,7 +57,7 @@ def _fitted(volts: np.ndarray, terms: np.ndarray, folds: np.ndarray) -> BendSens
 
     # The error that is stated is that of stretches which the fit has not seen.
     misses = [(table @ solved(folds != fold) - level)[folds == fold] for fold in np.unique(folds)]
-    error, found = np.sqrt(np.mean(np.concatenate(misses) ** 2)), solved(folds >= 0).round(6)
+    error, found = rms(np.concatenate(misses)), solved(folds >= 0).round(6)
     if error > _POOR * np.std(terms @ found[3:]):
         return None
     curve, (rest, *weights) = found[:2].tolist(), found[2:].tolist()

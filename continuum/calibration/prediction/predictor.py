@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.calibration.data.clusters import nearest
 from continuum.calibration.data.samples import Samples
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.prediction.acting import acting_pressures, at_samples, places
@@ -133,7 +134,13 @@ class Predictor:
             slopes[index] = np.log(self.stiffer(nudged) / here) / _NUDGE
         return slopes
 
-    def acting(self, values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def acting(self, values: np.ndarray) -> np.ndarray:
+        """(T, channels): the drive's output [Pa]."""
+        return self._with_slopes(values, np.zeros(len(values), dtype=bool))[0][:, 0]
+
+    def _with_slopes(
+        self, values: np.ndarray, wanted: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         feeds = np.asarray(self.model.body.feeds)
         return acting_pressures(values, wanted, self.space, self.drive, feeds, self.samples)
 
@@ -149,7 +156,7 @@ class Predictor:
         self, values: np.ndarray, wanted: np.ndarray, near: Prediction | None = None
     ) -> Prediction:
         """Readings without the defect. Slopes are left zero where they are not `wanted`."""
-        series, kinds = self.acting(values, wanted)
+        series, kinds = self._with_slopes(values, wanted)
         index, delay = self.space.index, float(self.drive_at(values).delay)
         tuning = np.array([self.stiffer(values), np.exp(values[index["damping"]]), delay])
         acting = np.ascontiguousarray(series[:, 0])
@@ -187,7 +194,7 @@ class Predictor:
     def swinging(self, values: np.ndarray, poses: np.ndarray, pressures: np.ndarray) -> "Predictor":
         """With the modes found afresh at the `poses`, for samples that are near `pressures`."""
         swing = swing_of(self.model, self.space.unpack(values)[0], poses)
-        return dataclasses.replace(self, swing=swing, pose=swing.nearest(pressures))
+        return dataclasses.replace(self, swing=swing, pose=nearest(pressures, poses))
 
 
 def swing_of(model: Model, geometry: Geometry, poses: np.ndarray) -> Swing:

@@ -60,9 +60,6 @@ class Swing(NamedTuple):
             [ringing * np.exp(-(faded**2) * 1.5), np.tile(lagging, (len(squares), 1, 1))], axis=1
         )
 
-    def nearest(self, pressures: np.ndarray) -> np.ndarray:
-        return ((pressures[:, None] - self.poses) ** 2).sum(-1).argmin(1)
-
 
 def swing_about(model: Model, poses: np.ndarray) -> Swing:
     """`model` has a drive that changes nothing. A pose with no stable rest is given no swing."""
