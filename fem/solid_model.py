@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from continuum.arm.description import Arm
 from continuum.errors import InputError, warn
 from continuum.poses import Backbone, as_force, rotation_matrix
+from fem.meshing.cad import mesh_cad
 from fem.meshing.extrusion import FINENESS, mesh_arm
 from fem.meshing.mesh import SolidMesh, check_resolution, surface_samples
 from fem.results.contact import find_contact
@@ -18,26 +19,18 @@ from fem.solving.solid import Loads, Solid
 
 
 def rubbers_of(arm: Arm) -> list[Rubber]:
-    return [
-        Rubber(
-            segment.material.constants,
-            segment.material.density,
-            segment.chambers.fibre_stiffness
-            if segment.chambers and segment.chambers.fibres
-            else 0.0,
-            segment.limiting_layer.stiffness if segment.limiting_layer else 0.0,
-        )
-        for segment in arm.chain
-    ]
+    rubbers = []
+    for segment in arm.chain:
+        material, chambers, layer = segment.material, segment.chambers, segment.limiting_layer
+        hoop = chambers.fibre_stiffness if chambers and chambers.fibres else 0.0
+        lengthwise = layer.stiffness if layer else 0.0
+        rubbers.append(Rubber(material.constants, material.density, hoop, lengthwise))
+    return rubbers
 
 
 def mesh_of(arm: Arm, resolution: str) -> SolidMesh:
     check_resolution(resolution)
-    if arm.cad:
-        from fem.meshing.cad import mesh_cad
-
-        return mesh_cad(arm, resolution)
-    return mesh_arm(arm, FINENESS[resolution])
+    return mesh_cad(arm, resolution) if arm.cad else mesh_arm(arm, FINENESS[resolution])
 
 
 class SolidModel:
@@ -72,12 +65,15 @@ class SolidModel:
         if (np.abs(wanted / self.limits - 0.5) > 0.52).any():
             warn(f"the pressures {wanted / 1e3} kPa are outside the arm's limits.")
         end = Loads(wanted[np.argsort(self.arm.hoses)], self.arm.gravity, self._force)
-        if not self._factorised:
-            self._solid.factorise(*self._reached[:2])
-        self._factorised = False
-        report = progress or (lambda _: None)
         state, start = self._reached[:2]
-        self._reached = reached = follow(self._solid, state, start, end, report)
+        if not self._factorised:  # the first solve, or the last was interrupted
+            self._solid.factorise(state, start)
+        self._factorised = False
+        self._reached = reached = follow(
+            self._solid, state, start, end, progress or (lambda _: None)
+        )
+        # The solver's last tangent is an earlier iterate's, or a failed step's. The sensitivities
+        # and the next solve need this state's own.
         self._solid.factorise(reached.state, reached.loads)
         self._factorised = True
         solution = self._describe()
@@ -99,10 +95,7 @@ class SolidModel:
     def backbone(self, pressures: ArrayLike, arc_lengths: ArrayLike | None = None) -> Backbone:
         """Poses at distances [m] along the unpressurised arm, for (channels,) pressures [Pa]."""
         heights = None if arc_lengths is None else np.ravel(arc_lengths)
-        if (
-            heights is not None
-            and not ((heights >= 0) & (heights <= self.arm.length * 1.000001)).all()
-        ):
+        if heights is not None and not all(0 <= h <= self.arm.length * 1.000001 for h in heights):
             raise InputError(f"arc lengths must be on the arm, from 0 to {self.arm.length:g} m.")
         return self._backbone(self.solve(pressures).positions, heights)
 
@@ -166,8 +159,7 @@ class SolidModel:
             cause = (
                 "no equilibrium lies further on: the arm buckles or snaps, or a corner gives way"
             )
-        loaded = np.allclose(reached.loads.gravity, end.gravity) and np.allclose(
-            reached.loads.tip_force, end.tip_force
-        )
+        now = reached.loads
+        loaded = np.allclose([now.gravity, now.tip_force], [end.gravity, end.tip_force])
         partly = "" if loaded else ", under only part of the weight and tip load"
         return f"{cause}. The last stable pressures are {pressures or 'none'} kPa{partly}."

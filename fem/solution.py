@@ -29,7 +29,7 @@ class Solution:
 
 
 class InstabilityError(ConvergenceError):
-    """Ballooning or buckling. `last` is the last stable state, or None if not even rest is one."""
+    """Ballooning or buckling. `last` is the last stable state on the way."""
 
     def __init__(self, message: str, last: Solution | None = None) -> None:
         super().__init__(message)

@@ -4,11 +4,14 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
 from continuum.errors import InputError
 from fem.meshing.mesh import SolidMesh, surface_samples
 
 _FLAT = 1e-4  # of the body's length: how far a node of the base may be from its plane
+_TIER = 0.043  # of that length: cavities that are closer along the axis count as level
 _MOST_TILT = np.radians(20)  # between a flat end's normal and the body's principal axis
 _FIRST_ANGLE = np.radians(-7)  # cavities count from here, so that one on +x is surely first
 
@@ -82,10 +85,6 @@ def survey(body: SolidMesh, frame: Frame | None = None, flip: bool = False) -> S
 
 def _pieces(nodes: np.ndarray) -> np.ndarray:
     """A label from 0 for each row of nodes. Rows that share a node get the same one."""
-    # Imported late, since gmsh's process loads this module and has no use for SciPy.
-    import scipy.sparse
-    from scipy.sparse.csgraph import connected_components
-
     count, width = nodes.shape
     links = (np.repeat(np.arange(count), width), count + nodes.ravel())
     graph = scipy.sparse.coo_array((np.ones(nodes.size), links), (links[1].max() + 1,) * 2)
@@ -114,7 +113,7 @@ def _in_order(cavities: list[Cavity], length: float) -> list[Cavity]:
     """By tiers from the base, then anticlockwise from +x, then outward."""
     cavities = sorted(cavities, key=lambda cavity: cavity.centre[2])
     x, y, z = np.array([cavity.centre for cavity in cavities]).T
-    tiers = np.cumsum(np.diff(z, prepend=z[0]) > 0.043 * length)
+    tiers = np.cumsum(np.diff(z, prepend=z[0]) > _TIER * length)
     angles, radii = (np.arctan2(y, x) - _FIRST_ANGLE) % (2 * np.pi), np.hypot(x, y)
     angles[radii < 0.003 * length] = -1
     return [cavities[i] for i in np.lexsort((radii, np.floor(angles / np.radians(5)), tiers))]
@@ -149,7 +148,7 @@ def _find_frame(body: SolidMesh, cavities: list[Cavity], flip: bool) -> Frame:
     sides = [(across @ (c.centre - centre), (c.centre - base) @ axis) for c in cavities]
     sides = [(side, z) for side, z in sides if np.linalg.norm(side) > 3e-4 * length] or [(usual, 0)]
     lowest = min(z for _, z in sides)
-    choices = [side / np.linalg.norm(side) for side, z in sides if z < lowest + 0.043 * length]
+    choices = [side / np.linalg.norm(side) for side, z in sides if z < lowest + _TIER * length]
     return Frame(base, axis, max(choices, key=lambda side: side @ usual))
 
 

@@ -104,11 +104,8 @@ class _Sketch:
                 self.circle(chambers.offset / scale * np.exp(1j * a), chambers.radius / scale, a)
                 for a in chambers.directions
             ]
-        inner, outer, half = (
-            sector.inner_radius / scale,
-            sector.outer_radius / scale,
-            sector.span / 2,
-        )
+        inner, outer = sector.inner_radius / scale, sector.outer_radius / scale
+        half = sector.span / 2
         return [
             [
                 *self.arc(0j, outer, a - half, a + half),

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from fem.meshing.mesh import SolidMesh
 
-FACETS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])  # a curved face as four flat ones
+_FACETS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])  # a curved face as four flat ones
 _BATCH = 20_000  # pairs of faces
 _GRAZING = 1e-6
 
@@ -23,7 +23,7 @@ def find_contact(mesh: SolidMesh, positions: np.ndarray) -> np.ndarray:
     joints = np.where(plates >= 0, -1 - plates, np.arange(len(positions)))[faces[:, :3]]
     pairs = pairs[~(joints[pairs[:, 0], :, None] == joints[pairs[:, 1], None]).any((1, 2))]
 
-    facets = positions[faces[:, FACETS]]
+    facets = positions[faces[:, _FACETS]]
     low, high, places = facets.min(2), facets.max(2), [np.zeros((0, 3))]
     for start in range(0, len(pairs), _BATCH):
         a, b = pairs[start : start + _BATCH].T

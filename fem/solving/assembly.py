@@ -139,10 +139,8 @@ class Assembly:
             (field([rubber.layer for rubber in rubbers]), axis, ds(_LAYER)),
         ):
             force, rate = self._membrane(along, test, trial)
-            residual, tangent = (
-                residual + stiffness * force * faces,
-                tangent + stiffness * rate * faces,
-            )
+            residual += stiffness * force * faces
+            tangent += stiffness * rate * faces
         return residual, tangent
 
     def _membrane(self, along: Any, test: Any, trial: Any) -> tuple[Any, Any]:

@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 
 from fem.meshing.mesh import SolidMesh
 from fem.solving.assembly import Assembly
-from fem.solving.backbone import Slices
 from fem.solving.laws import Energy, Rubber
+from fem.solving.slices import Slices
 
 
 class Loads(NamedTuple):
@@ -118,16 +118,13 @@ class Solid:
 
     def _expansion(self, state: State) -> scipy.sparse.csr_array:
         """From free motions to the rubber's unknowns. Its pattern never changes."""
-        rows, columns, values = (
-            [self._free],
-            [np.arange(len(self._free))],
-            [np.ones(len(self._free))],
-        )
+        count = len(self._free)
+        rows, columns, values = [self._free], [np.arange(count)], [np.ones(count)]
         for index, plate in enumerate(self.mesh.plates):
             arms = (self.mesh.points[plate.nodes] - self._centres[index]) @ state.turns[index].T
             blocks = np.concatenate([np.tile(np.eye(3), (len(arms), 1, 1)), -_skew(arms)], axis=2)
             rows.append(np.repeat(self._nodes[plate.nodes], 6))
-            columns.append(np.tile(len(self._free) + 6 * index + np.arange(6), 3 * len(arms)))
+            columns.append(np.tile(count + 6 * index + np.arange(6), 3 * len(arms)))
             values.append(blocks.ravel())
         places = np.concatenate(rows), np.concatenate(columns)
         return scipy.sparse.csr_array(

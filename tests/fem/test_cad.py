@@ -12,7 +12,8 @@ import continuum
 from continuum.errors import InputError
 from experiments.commands.cad import cad
 from fem.meshing import pneunet
-from fem.meshing.cad import MAX_MB, mesh_cad, survey_file
+from fem.meshing.cad import mesh_cad, survey_file
+from fem.meshing.cad_file import MAX_MB
 from fem.meshing.mesh import LEAST_QUALITY
 from fem.meshing.session import gmsh_session
 from fem.solid_model import SolidModel
