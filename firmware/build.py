@@ -7,6 +7,14 @@ from firmware.port import find_port
 from firmware.toolchain import cached, find_core, find_tool, run_tool
 
 SKETCH = Path(__file__).parent / "softarm_board"
+_CORE_SOURCES = (
+    "main.cpp abi.cpp Print.cpp Stream.cpp WString.cpp hooks.c wiring.c wiring_analog.c "
+    "wiring_digital.c HardwareSerial.cpp HardwareSerial0.cpp new.cpp"
+)
+_CPP_FLAGS = (
+    "-x c++ -std=gnu++11 -fpermissive -fno-exceptions -fno-threadsafe-statics "
+    "-DDECIMAL_DIG=__DECIMAL_DIG__"  # Debian's compiler leaves this macro out of its headers
+)
 
 
 def build_image(board: str = "mega") -> Path:
@@ -22,39 +30,14 @@ def _compile(model: BoardModel, image: Path) -> None:
     folders = (arduino, core / "variants" / model.variant, wire, wire / "utility")
     flags = [f"-mmcu={model.mcu}", "-O2", "-ffunction-sections", "-fdata-sections"]
     flags += ["-DF_CPU=16000000L", "-DARDUINO=10819", *(f"-I{folder}" for folder in folders)]
-    needed = [
-        "main.cpp",
-        "abi.cpp",
-        "Print.cpp",
-        "Stream.cpp",
-        "WString.cpp",
-        "hooks.c",
-        "wiring.c",
-    ]
-    needed += [
-        "wiring_analog.c",
-        "wiring_digital.c",
-        "HardwareSerial.cpp",
-        "HardwareSerial0.cpp",
-        "new.cpp",
-    ]
-    sources = [arduino / name for name in needed] + [wire / "Wire.cpp", wire / "utility/twi.c"]
+    sources = [arduino / name for name in _CORE_SOURCES.split()]
+    sources += [wire / "Wire.cpp", wire / "utility/twi.c"]
     sources += [SKETCH / "softarm_board.ino", *sorted(SKETCH.rglob("*.cpp"))]
 
     failure = "the firmware did not compile. It needs version 1.8.3 or later of the AVR core"
-    cpp = [
-        "-x",
-        "c++",
-        "-std=gnu++11",
-        "-fpermissive",
-        "-fno-exceptions",
-        "-fno-threadsafe-statics",
-    ]
-    # Debian's compiler leaves this macro out of its headers.
-    cpp.append("-DDECIMAL_DIG=__DECIMAL_DIG__")
     objects = [image.with_name(f"{source.name}.o") for source in sources]
     for source, compiled in zip(sources, objects, strict=True):
-        language = ["-std=gnu11"] if source.suffix == ".c" else cpp
+        language = ["-std=gnu11"] if source.suffix == ".c" else _CPP_FLAGS.split()
         run_tool([gcc, *flags, *language, "-c", source, "-o", compiled], failure)
     program = image.with_suffix(".elf")
     run_tool([gcc, *flags, "-Wl,--gc-sections", *objects, "-lm", "-o", program], failure)

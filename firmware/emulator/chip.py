@@ -23,16 +23,8 @@ def build_harness() -> Path:
         "the emulator did not compile. On Debian: sudo apt install gcc libsimavr-dev libelf-dev"
     )
     # The system's compiler and linker, not a conda environment's, can see the system's simavr.
-    command = [
-        "/usr/bin/cc",
-        "-B/usr/bin",
-        "-O2",
-        "-Werror=implicit",
-        str(_SOURCE),
-        "-lsimavr",
-        "-lelf",
-        "-o",
-    ]
+    compiler = ["/usr/bin/cc", "-B/usr/bin"]
+    command = [*compiler, "-O2", "-Werror=implicit", str(_SOURCE), "-lsimavr", "-lelf", "-o"]
     return cached("harness", [_SOURCE], lambda program: run_tool([*command, program], failure))
 
 

@@ -3,7 +3,7 @@
 
 namespace avr_layer {
 
-// Starts the serial port, I2C and the watchdog. True if the last reset came while armed.
+// Starts the serial port and the watchdog. True if the last reset came while armed.
 bool begin();
 // Sleeps until the next interrupt, a millisecond at most.
 void rest();
