@@ -54,7 +54,7 @@ def import_log(
     both = [*columns, *commands]
     for column in both:
         source.size(column, "pressure")  # so that one message asks for every missing unit
-    log = motion_of(measures, "tip" in needs)
+    log = motion_of(measures, "tip" in needs, both)
     if both:
         own_flags = own_file or bool(chosen.pressure_time or chosen.pressure_rate)
         times = source.times(both[0], own_flags)

@@ -9,11 +9,13 @@ from continuum.errors import InputError, warn
 from continuum.exports import names
 from continuum.exports.measures import Measures
 from continuum.exports.poses import Pose, pose_of, relative, without_sign_jumps
-from continuum.exports.recording import Point, Recording
+from continuum.exports.recording import Column, Point, Recording
 from continuum.files.log import Log
+from continuum.files.units import unit_size
 
 
-def motion_of(measures: Measures, needs_tip: bool) -> Log:
+def motion_of(measures: Measures, needs_tip: bool, pressures: Sequence[Column]) -> Log:
+    """`pressures` are the columns that are taken already."""
     recording, chosen = measures.recording, measures.choices
     angle = names.usual_column(recording, "angle")
     if chosen.angle:
@@ -38,7 +40,8 @@ def motion_of(measures: Measures, needs_tip: bool) -> Log:
     measures.check_rows(firsts)
     poses = {name: pose_of(points, measures, oriented=not name) for name, points in wanted.items()}
     origin = pose_of(base, measures, chosen.base_frame) if base else None
-    stamps = names.usual_column(recording, "tiptime")
+    captures = names.usual_column(recording, "tiptime")
+    stamps = captures or names.usual_column(recording, "tiparrival")
     angles = measures.in_si([angle], "angle")[:, 0] if angle else None
     captured = measures.in_si([stamps], "time")[:, 0] if stamps else None
     times = measures.times(firsts[0])
@@ -62,13 +65,29 @@ def motion_of(measures: Measures, needs_tip: bool) -> Log:
         markers={name: pose.position for name, pose in poses.items()},
         source=recording.source,
         lines=firsts[0].lines,
+        analog=_analog(measures, pressures) if _is_log(tip) else None,
+        stamped=stamps is captures,
     )
+
+
+def _is_log(tip: list[Point]) -> bool:
+    """Whether the file is laid out as a log, whose markers and analog inputs all count."""
+    return bool(tip) and not tip[0].name
+
+
+def _analog(measures: Measures, pressures: Sequence[Column]) -> np.ndarray | None:
+    """(n, inputs) [V]."""
+    columns = names.usual_analog(measures.recording)
+    if not columns or any(column in pressures for column in columns):
+        return None
+    volts = measures.stack(columns) * [unit_size(str(c.unit), "voltage") for c in columns]
+    return None if np.isnan(volts).all() else volts
 
 
 def _markers(
     recording: Recording, given: Sequence[str], tip: list[Point]
 ) -> dict[str, list[Point]]:
-    if not given and tip and not tip[0].name:  # laid out as a log, whose markers all count
+    if not given and _is_log(tip):
         return {_column_name(p.name): [p] for p in recording.points if p.name}
     markers = {}
     for text in [given] if isinstance(given, str) else given:

@@ -129,6 +129,16 @@ def usual_pressures(recording: Recording) -> list[Column]:
     return _numbered(recording, _PRESSURE, "--pressures") or measured
 
 
+def usual_analog(recording: Recording) -> list[Column]:
+    """analog1, analog2 and so on, as far as they are there and in a unit of voltage."""
+    found: list[Column] = []
+    while column := usual_column(recording, f"analog{len(found) + 1}"):
+        if not is_unit(column.unit or "", "voltage"):
+            break
+        found.append(column)
+    return found
+
+
 def gauge_unit(unit: str) -> str:
     """'bar' for 'bar abs' or 'bara'. Any other unit is unchanged."""
     match = re.fullmatch(r"(.*(?:pa|bar|psi))[ ,_(]*(a|abs|absolute)[.)]*", unit, re.IGNORECASE)

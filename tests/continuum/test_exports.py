@@ -256,12 +256,20 @@ def test_an_angle_is_enough_and_a_plane_needs_two_columns(read):
     np.testing.assert_allclose(flat * 1e3, [[5, 10, 0], [15, 20, 0]])
 
 
-def test_a_log_keeps_its_optional_columns_with_or_without_flags(read, tmp_path):
-    header = "time [s],p1 [kPa],p1_cmd [kPa],x [mm],y [mm],z [mm],tip_time [s],angle [deg]"
-    rows = "".join(f"{t},{t},{2 * t},{t},0,0,{t - 0.5},3,4,5,6\n" for t in range(1, 9))
-    text = f"{header},mid_x [mm],mid_y [mm],mid_z [mm]\n{rows}"
+@pytest.mark.parametrize("stamp", ["tip_time", "tip_arrival"])
+def test_a_log_keeps_its_optional_columns_with_or_without_flags(read, tmp_path, stamp):
+    header = f"time [s],p1 [kPa],p1_cmd [kPa],x [mm],y [mm],z [mm],{stamp} [s],angle [deg]"
+    rows = "".join(f"{t},{t},{2 * t},{t},0,0,{t - 0.5},3,4,5,6,0.5,{t / 4}\n" for t in range(1, 9))
+    text = f"{header},mid_x [mm],mid_y [mm],mid_z [mm],analog1 [V],analog2 [V]\n{rows}"
     for log in (read(text), read(text, lost=-1)):
         np.testing.assert_equal(log.columns(), read_log(tmp_path / "export").columns())
+
+
+def test_a_voltage_that_is_read_as_a_pressure_is_no_bend_sensor(read):
+    text = "t [ms],analog1 [V],x [mm],y [mm],z [mm]\n" + ROWS
+    log = read(text, pressures="analog1", pressure_unit="100 kPa")
+    check(log)
+    assert log.analog is None
 
 
 def test_a_log_may_pass_through_the_origin(read):
