@@ -5,32 +5,33 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from continuum.arm.description import Arm
-from continuum.arm.fitted import Calibration
-from continuum.calibration.bend import fit_bend
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
+from continuum.calibration.data.noise import rms
+from continuum.calibration.data.preparation import prepared
 from continuum.calibration.data.samples import Samples, driven_channels, names_of, samples_of
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.estimates import Estimate, estimates_of, regulator_estimates
 from continuum.calibration.fitting import stages
 from continuum.calibration.fitting.first_guess import align
-from continuum.calibration.fitting.placement import own_frame
 from continuum.calibration.fitting.priors import OPTIONAL, RESIDUAL
+from continuum.calibration.fitting.record import calibration_of
 from continuum.calibration.fitting.search import HoseSearch
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.instruments.regulator import Regulator, fit_regulator
+from continuum.calibration.instruments.sensors import latency_of, with_sensors
 from continuum.calibration.prediction.acting import at_samples
 from continuum.calibration.prediction.parameters import Space
 from continuum.calibration.prediction.predictor import Predictor, at_rest, swing_of
 from continuum.calibration.prediction.sensors import unplaced
+from continuum.calibration.prediction.simulation import simulated
 from continuum.calibration.prediction.swing import Swing
-from continuum.calibration.record import calibration_of, quaternion_of
-from continuum.calibration.regulator import Regulator, fit_regulator
-from continuum.calibration.scoring import Comparison, prepared, rms, simulated
+from continuum.calibration.scoring import Comparison
 from continuum.errors import SoftarmWarning, warn
 from continuum.files.log import Log
 from continuum.models.base import Model
@@ -73,7 +74,7 @@ def calibrate(
     `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)
-    rough = arm.model_copy(update={"calibration": None, "simulated_plant": None})
+    rough = arm.uncalibrated()
     # Until the hoses are mapped, a channel may feed the strongest chamber.
     logs, layout = prepared(rough, logs, np.full(arm.channels, rough.limits.max(initial=0)))
     excerpts = excerpts_of(logs, rough.rig_limits)
@@ -97,7 +98,7 @@ def calibrate(
     report(0.7)
 
     def fitted(trial: Trial) -> Arm:
-        fit = calibration_of(trial, hoses, driven, _latency(excerpts), regulator)
+        fit = calibration_of(trial, hoses, driven, latency_of(excerpts), regulator)
         return rough.model_copy(update={"calibration": fit})
 
     model, picked = None, np.searchsorted(rows.place, samples.place)
@@ -119,44 +120,17 @@ def calibrate(
     everything = np.ones_like(training)
     trial = stages.refit(trial, everything, scales)
 
-    unit = layout.radius if layout.bends_toward else 1.0
-    comparisons = _comparisons(
-        excerpts, rows, rows.readings[:, first] / unit, predicted[:, first] / unit
-    )
+    comparisons = _comparisons(excerpts, rows, predicted, layout)
     after = rms(np.concatenate([each.distances[each.marked] for each in comparisons]))
-    before = _error_before(search, rows) / unit
+    before = _error_before(search, rows) / layout.unit
     report(1.0)
 
-    final = _with_sensors(fitted(trial), arm, excerpts, trial, samples)
-    _warn_of_doubts(final, after * unit / rows.readings[:, first].std(0).sum())
+    final = with_sensors(fitted(trial), arm, excerpts, trial, samples)
+    _warn_of_doubts(final, after * layout.unit / rows.readings[:, first].std(0).sum())
     parts = {part: part in scales for part in (*OPTIONAL, RESIDUAL)}
-    estimates = estimates_of(trial, trial.prior.widths(scales), driven) + regulator_estimates(
-        regulator
-    )
-    measure = next(iter(layout.tracks))
-    return Fit(final, before, after, measure, parts, estimates, regulator, comparisons)
-
-
-def _with_sensors(
-    fitted: Arm, given: Arm, excerpts: list[Excerpt], trial: Trial, samples: Samples
-) -> Arm:
-    """With what is learned of the camera, an IMU and bend sensors, once the arm is known."""
-    fit, late, logs = fitted.fit, 0.0, [part.log for part in excerpts]
-    # A run logs its tips with the camera's delay taken out, and so cannot tell it again.
-    changes: dict[str, Any] = {
-        "camera_delay": given.fit.camera_delay * all(log.stamped for log in logs)
-    }
-    if fit.regulator_lag and not any(log.stamped for log in logs):
-        # The valves' delay is known from their pressures, so what is left is the camera's.
-        late = max(fit.delay, 0.0)
-        changes = {"camera_delay": late, "delay": round(fit.delay - late, 5)}
-    unplaced_turn = trial.predictor.layout.oriented and fit.marker_rotation is None
-    if unplaced_turn and (frames := own_frame(trial, samples.readings)):
-        changes |= zip(
-            ("orientation_frame", "marker_rotation"), map(quaternion_of, frames), strict=True
-        )
-    changes["bend_sensors"] = fit_bend(excerpts, trial, late)
-    return fitted.model_copy(update={"calibration": Calibration(**dict(fit) | changes)})
+    estimates = estimates_of(trial, trial.prior.widths(scales), driven)
+    estimates += regulator_estimates(regulator)
+    return Fit(final, before, after, layout.measure, parts, estimates, regulator, comparisons)
 
 
 def _warn_of_doubts(arm: Arm, unexplained: float) -> None:
@@ -215,20 +189,9 @@ def first_swing(model: Model, layout: Layout, pressure: float) -> Swing:
         return swing_of(model, unchanged, typical[None])
 
 
-def _latency(excerpts: list[Excerpt]) -> float:
-    """The usual age of a position when it is first logged [s]."""
-    ages = [np.zeros(0)]
-    for log in (part.log for part in excerpts if part.log.tip_times is not None):
-        captured, rows = np.unique(log.tip_times, return_index=True)
-        ages.append((log.times[rows] - captured)[np.isfinite(captured)])
-    known = np.concatenate(ages)
-    return max(float(np.median(known)), 0.0) if len(known) else 0.0
-
-
 def _model_of(arm: Arm, like: Model | None) -> Model:
     """With the structure of a model much `like` it, so that nothing is compiled again."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SoftarmWarning)  # all said once already
+    with warnings.catch_warnings(action="ignore", category=SoftarmWarning):  # all said already
         model = build_model(arm)
     return dataclasses.replace(like or model, body=model.body, drive=model.drive, frame=model.frame)
 
@@ -247,15 +210,11 @@ def _simulate(
 
 
 def _comparisons(
-    excerpts: list[Excerpt], rows: Samples, measured: np.ndarray, predicted: np.ndarray
+    excerpts: list[Excerpt], rows: Samples, predicted: np.ndarray, layout: Layout
 ) -> list[Comparison]:
-    columns = (
-        rows.time,
-        at_samples(rows.program, rows, -rows.tick / 2),
-        measured,
-        predicted,
-        rows.held_out,
-    )
+    pressures = at_samples(rows.program, rows, -rows.tick / 2)
+    tracks = (readings[:, layout.first] / layout.unit for readings in (rows.readings, predicted))
+    columns = rows.time, pressures, *tracks, rows.held_out
     return [
         Comparison(part.log.source, *(column[rows.excerpt == index] for column in columns))
         for index, part in enumerate(excerpts)

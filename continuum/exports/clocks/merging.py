@@ -45,9 +45,9 @@ def merge(
     measured, commands = (v if v is None else hold_through_gaps(v) for v in pressures[1:3])
     pressures = pressures._replace(measured=measured, commands=commands)
     if offset is None:
-        from continuum.exports.alignment import align
+        from continuum.exports.clocks.alignment import match_clocks  # SciPy is slow to load
 
-        offset, drift, explained = align(log, pressures.times, pressures.at, drift)
+        offset, drift, explained = match_clocks(log, pressures.times, pressures.at, drift)
         report(
             f"Matched the clocks: --offset {offset:.3f} --drift {drift * 1e6:.0f} (s, ppm). "
             f"The pressures then explain {explained:.1%} of the motion."
@@ -62,11 +62,8 @@ def merge(
         )
     if not kept.all():
         report(f"Left out {(~kept).sum()} rows that lie before or after the pressures.")
-    rows = {name: v[kept] for name, v in vars(log).items() if isinstance(v, np.ndarray)}
-    return Log(
-        **rows,
+    return dataclasses.replace(
+        log.take(kept),
         pressures=None if pressures.measured is None else pressures.at(times[kept]),
         commands=None if pressures.commands is None else pressures.commands_at(times[kept]),
-        markers={name: at[kept] for name, at in log.markers.items()},
-        source=log.source,
     )

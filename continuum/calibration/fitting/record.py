@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.fitted import Bump, Calibration, ChannelFit, MarkerFit, SegmentFit
 from continuum.calibration.fitting.solver import Trial
+from continuum.calibration.instruments.regulator import Regulator
 from continuum.calibration.prediction.sensors import marker_stations
-from continuum.calibration.regulator import Regulator
 
 
 def _tidy(values: Any, digits: int = 6) -> Any:
@@ -29,7 +29,7 @@ def _quaternion(start: Any, turn: np.ndarray) -> Any:
 
 
 def quaternion_of(rotation: np.ndarray) -> Any:
-    return _tidy(np.roll(Rotation.from_matrix(rotation).as_quat(canonical=True), 1), 9)
+    return _tidy(Rotation.from_matrix(rotation).as_quat(canonical=True, scalar_first=True), 9)
 
 
 def calibration_of(
@@ -37,11 +37,8 @@ def calibration_of(
 ) -> Calibration:
     predictor = trial.predictor
     geometry, response = predictor.space.unpack(trial.values)
-    drive, frame, sensors = (
-        predictor.drive_at(trial.values),
-        predictor.model.frame,
-        predictor.sensors,
-    )
+    drive = predictor.drive_at(trial.values)
+    frame, sensors = predictor.model.frame, predictor.sensors
     lag = np.exp(np.log(drive.lag)[driven].mean())
     tracked = np.isfinite(predictor.samples.readings).any(0)
     used = {name for name, columns in predictor.layout.tracks.items() if tracked[columns.start]}
