@@ -11,11 +11,11 @@ from continuum.errors import InputError, RigError
 from controllers.rigs.base import Sighting
 from controllers.sensors.tables import SensorTable
 from controllers.vision import dots
-from controllers.vision.anchor import Anchor
 from controllers.vision.lens import Lens
-from controllers.vision.poses import Pose, refined
-from controllers.vision.targets import targets_of
-from controllers.vision.view import View
+from controllers.vision.markers.anchor import Anchor
+from controllers.vision.markers.poses import Pose, refined
+from controllers.vision.markers.targets import targets_of
+from controllers.vision.markers.view import View
 
 # What no image shows: errors of the lens and of the print. Across the sight line [px], along it
 # as a share of the distance, and of a turn [rad].

@@ -40,8 +40,8 @@ def print_sheets(
 ) -> None:
     """Write the markers and a calibration board as a PDF, at true scale."""
     from controllers.sensors.tables import EXAMPLE
+    from controllers.vision.markers.targets import targets_of
     from controllers.vision.setup.printing import sheets
-    from controllers.vision.targets import targets_of
 
     check_output(output, [sensors], overwrite)
     table = _camera_in(sensors or EXAMPLE)

@@ -17,10 +17,10 @@ import continuum
 from controllers.sensors.tables import EXAMPLE, FAMILIES, SensorTable
 from controllers.vision import frames
 from controllers.vision.lens import read_lens, triangulate, write_lenses
+from controllers.vision.markers.targets import dictionary, target_of
 from controllers.vision.setup.boards import Board
 from controllers.vision.simulated.render import Placed, Renderer
 from controllers.vision.simulated.scene import WEBCAM, Scene
-from controllers.vision.targets import dictionary, target_of
 from controllers.vision.tracker import Tracker
 from experiments.benchmarks.vision import accuracy
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from continuum.errors import InputError
-from controllers.vision.targets import dictionary
+from controllers.vision.markers.targets import dictionary
 
 FAMILY = "aruco-5x5"  # not the markers' default, so that a board in view is never taken for one
 MARKER = 0.75  # of a square

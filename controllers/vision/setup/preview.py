@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from controllers.rigs.base import Sighting
-from controllers.vision.targets import cell_count
+from controllers.vision.markers.targets import cell_count
 from controllers.vision.tracker import Tracker
 
 _GREEN, _WHITE = (0, 200, 0), (255, 255, 255)

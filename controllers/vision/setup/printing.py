@@ -11,8 +11,8 @@ from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 
 from continuum.errors import InputError
+from controllers.vision.markers.targets import CUBE, NET, Target, pattern
 from controllers.vision.setup import boards
-from controllers.vision.targets import CUBE, NET, Target, pattern
 
 _PAGE, _MARGIN, _FOOT = (210.0, 279.0), 10.0, 32.0  # [mm]
 _ROOM = _PAGE[0] - 2 * _MARGIN, _PAGE[1] - _MARGIN - _FOOT

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from controllers.vision.lens import Lens
-from controllers.vision.targets import CUBE, Target, pattern
+from controllers.vision.markers.targets import CUBE, Target, pattern
 
 _FINER = 2  # samples a pixel, each way
 _TEXELS = 36  # a cell

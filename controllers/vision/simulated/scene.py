@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from controllers.sensors.tables import SensorTable, TargetTable
 from controllers.vision.lens import Lens
+from controllers.vision.markers.targets import target_of
 from controllers.vision.simulated.render import Placed, Renderer
-from controllers.vision.targets import target_of
 from controllers.vision.tracker import Tracker
 
 WEBCAM = Lens(

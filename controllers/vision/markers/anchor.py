@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from continuum.errors import warn
-from controllers.vision.poses import Pose
+from controllers.vision.markers.poses import Pose
 
 _FEWEST = 8  # frames that are averaged before the world frame is used
 _MOST = 150  # and after so many it stays as it is, so that no noise comes from it

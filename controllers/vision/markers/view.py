@@ -8,8 +8,8 @@ import numpy as np
 
 from continuum.errors import RigError
 from controllers.vision.lens import Lens
-from controllers.vision.poses import Pose, best_pose, from_corners
-from controllers.vision.targets import Target, cell_count, dictionary
+from controllers.vision.markers.poses import Pose, best_pose, from_corners
+from controllers.vision.markers.targets import Target, cell_count, dictionary
 
 _ROOM = 1.5  # a target is sought this many marker sizes around where it was
 _WORKING_CELL = 5.0  # markers are found in an image shrunk to cells of about this size [px]

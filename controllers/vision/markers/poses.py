@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from controllers.vision.lens import Lens
-from controllers.vision.targets import Face, Target
+from controllers.vision.markers.targets import Face, Target
 
 _ALONG = np.linspace(-0.9, 0.9, 10)  # where an edge is sampled across, in half cells
 _WIDEST = 5.0  # but no further than this, so that no pixel is skipped [px]

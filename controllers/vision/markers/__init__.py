@@ -1,0 +1,1 @@
+"""Printed markers: their geometry, and their poses in one camera's frames."""
