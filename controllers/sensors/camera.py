@@ -13,7 +13,7 @@ from continuum.errors import RigError, SoftarmError
 from controllers.rigs.base import Reading, Sighting
 from controllers.sensors.tables import SensorTable
 from controllers.vision.frames import Capture
-from controllers.vision.lens import read_lens
+from controllers.vision.lens_files import read_lens
 from controllers.vision.tracker import Tracker
 
 _TURN = 5e-4  # the longest that detection may keep the interpreter from the loop [s]

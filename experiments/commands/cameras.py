@@ -70,7 +70,7 @@ def calibrate(
     """Calibrate one camera or a pair, live or from pictures of the board."""
     import numpy as np
 
-    from controllers.vision.lens import write_lenses
+    from controllers.vision.lens_files import write_lenses
     from controllers.vision.setup.lens_fit import fit_lens, fit_pair
     from experiments.reports.cameras import lens_figure
     from experiments.reports.figures import png
@@ -157,7 +157,7 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Rewrite calibration files in OpenCV's layout, or in ROS's."""
-    from controllers.vision.lens import read_lens, write_lenses
+    from controllers.vision.lens_files import read_lens, write_lenses
 
     _check_pairing(files, outputs)
     for path in outputs:

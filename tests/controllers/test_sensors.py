@@ -24,7 +24,7 @@ from controllers.sensors.lines import Lines
 from controllers.sensors.simulated import SimulatedCamera
 from controllers.sensors.tables import EXAMPLE, SensorTable
 from controllers.vision import frames
-from controllers.vision.lens import write_lenses
+from controllers.vision.lens_files import write_lenses
 from controllers.vision.simulated.render import Placed
 from controllers.vision.simulated.scene import WEBCAM, Scene
 

@@ -16,7 +16,8 @@ from scipy.spatial.transform import Rotation
 import continuum
 from controllers.sensors.tables import EXAMPLE, FAMILIES, SensorTable
 from controllers.vision import frames
-from controllers.vision.lens import read_lens, triangulate, write_lenses
+from controllers.vision.lens import triangulate
+from controllers.vision.lens_files import read_lens, write_lenses
 from controllers.vision.markers.targets import dictionary, target_of
 from controllers.vision.setup.boards import Board
 from controllers.vision.simulated.render import Placed, Renderer
