@@ -44,7 +44,7 @@ def in_space(
     """The position (3,) in the pair's frame [m], and its covariance."""
     point, information = triangulate(lenses, [each[None] for each in pixels])[0], np.zeros((3, 3))
     for lens, pixel in zip(lenses, pixels, strict=True):
-        own = lens.rotation @ point + lens.origin
+        own = lens.in_camera(point)
         seen, slopes = lens.project(own[None])
         if not own[2] > 0 or np.linalg.norm(seen - pixel) > _ASTRAY:
             return None
@@ -57,11 +57,11 @@ def in_plane(
     lens: Lens, pixel: np.ndarray, on_plane: np.ndarray, normal: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The same from one camera, for a plane that is given in that frame."""
-    ray, eye = np.append(lens.rays(pixel[None])[0], 1) @ lens.rotation, -lens.origin @ lens.rotation
+    ray = np.append(lens.rays(pixel[None])[0], 1) @ lens.rotation
+    eye = -lens.origin @ lens.rotation
     if abs(ray @ normal) < 0.1 or (depth := (on_plane - eye) @ normal / (ray @ normal)) <= 0:
         return None
     point = eye + depth * ray
-    rows = lens.project((lens.rotation @ point + lens.origin)[None])[1][0] @ lens.rotation / _NOISE
-    return point, np.linalg.inv(
-        rows.T @ rows + np.outer(normal, normal) / (_OFF_PLANE * depth) ** 2
-    )
+    rows = lens.project(lens.in_camera(point)[None])[1][0] @ lens.rotation / _NOISE
+    information = rows.T @ rows + np.outer(normal, normal) / (_OFF_PLANE * depth) ** 2
+    return point, np.linalg.inv(information)

@@ -24,6 +24,10 @@ class Frame(NamedTuple):
     time: float  # [s]
 
 
+def as_grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+
+
 def device_of(source: int | str) -> int | str | None:
     """A camera's number or device path. None for a file or a folder."""
     if isinstance(source, int) or source.isdecimal():
@@ -34,10 +38,10 @@ def device_of(source: int | str) -> int | str | None:
 def image_files(source: str) -> list[Path]:
     """Of a folder or of a pattern like photos/left*.jpg, with the numbers in names in order."""
     path = Path(source)
-    is_pattern = not path.exists() and bool(set("*?[") & set(path.name))
-    found = (
-        path.parent.glob(path.name) if is_pattern else path.glob("*") if path.is_dir() else [path]
-    )
+    if not path.exists() and set("*?[") & set(path.name):
+        found = list(path.parent.glob(path.name))
+    else:
+        found = list(path.glob("*")) if path.is_dir() else [path]
     files = [file for file in found if file.suffix.lower() in _IMAGES]
     return sorted(
         files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.lower())
@@ -62,9 +66,8 @@ def recorded(source: str, rate: float | None = None) -> Iterator[Frame]:
     try:
         while (grabbed := video.read())[0]:
             # A phone's rate varies, so each frame's own time is used.
-            yield Frame(
-                grabbed[1], index / rate if rate else video.get(cv2.CAP_PROP_POS_MSEC) / 1e3
-            )
+            when = index / rate if rate else video.get(cv2.CAP_PROP_POS_MSEC) / 1e3
+            yield Frame(grabbed[1], when)
             index += 1
     finally:
         video.release()

@@ -20,6 +20,14 @@ class Lens:
     origin: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(3))  # [m]
     source: str = "the camera's calibration"
 
+    def in_camera(self, point: np.ndarray) -> np.ndarray:
+        """(3,) in this camera's frame, from the frame that a pair shares [m]."""
+        return self.rotation @ point + self.origin
+
+    def pixels_across(self, size: float, depth: float) -> float:
+        """How wide a thing of this size looks at this depth, both in metres."""
+        return size * self.matrix[0, 0] / depth
+
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pixels (n, 2) of (n, 3) points in the camera's frame [m], and their slopes (n, 2, 3)."""
         still = np.zeros(3)

@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -11,6 +10,7 @@ from continuum.errors import InputError, RigError
 from controllers.rigs.base import Sighting
 from controllers.sensors.tables import SensorTable
 from controllers.vision import dots
+from controllers.vision.frames import as_grey
 from controllers.vision.lens import Lens
 from controllers.vision.markers.anchor import Anchor
 from controllers.vision.markers.poses import Pose, refined
@@ -68,14 +68,13 @@ class Tracker:
 
     def _poses(self, view: View, image: np.ndarray) -> dict[str, Pose]:
         view.lens.check(image, view.source)
-        grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-        sought, found = list(self.targets), {}
-        for base in self.targets:
-            # Until it moves, the base needs no finding.
-            last = view.poses.get("base") if base.name == "base" and self.anchor.frame else None
-            if last and (pose := refined(grey, view.lens, list(base.faces.values()), last)):
+        grey, found = as_grey(image), {}
+        # Until it moves, the base needs no finding.
+        if self.anchor.frame and (last := view.poses.get("base")):
+            base = next(target for target in self.targets if target.name == "base")
+            if pose := refined(grey, view.lens, list(base.faces.values()), last):
                 found["base"] = pose
-                sought.remove(base)
+        sought = [target for target in self.targets if target.name not in found]
         return found | view.locate(grey, sought)
 
     def _fused(self, name: str, poses: Sequence[Pose | None]) -> Pose | None:
@@ -85,8 +84,7 @@ class Tracker:
         if len(shared) < 2:
             return shared[0] if shared else None
         first, second = shared
-        turn = cv2.Rodrigues(second.rotation @ first.rotation.T)[0][:, 0]
-        apart = np.append(second.origin - first.origin, turn)
+        apart = second.change_from(first)
         distance = min(pose.origin[2] for pose in poses if pose)
         if np.linalg.norm(apart[:3]) > _DISAGREE * distance:
             self._disagreements[name] += 1

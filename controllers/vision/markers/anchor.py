@@ -1,6 +1,5 @@
 """The base marker, which ties the world frame to the arm's base whatever the cameras do."""
 
-import cv2
 import numpy as np
 
 from continuum.errors import warn
@@ -22,8 +21,7 @@ class Anchor:
 
     def see(self, pose: Pose) -> None:
         mean = self._mean or pose
-        turn = cv2.Rodrigues(pose.rotation @ mean.rotation.T)[0]
-        change = np.append(pose.origin - mean.origin, turn)
+        change = pose.change_from(mean)
         if (np.abs(change) > _MOVED * np.sqrt(np.diag(pose.covariance))).any():
             self._strays, self.frame = self._strays + 1, None
             if self._strays < _STREAK:

@@ -10,7 +10,7 @@ from controllers.vision.lens import Lens
 from controllers.vision.markers.targets import Face, Target
 
 _ALONG = np.linspace(-0.9, 0.9, 10)  # where an edge is sampled across, in half cells
-_WIDEST = 5.0  # but no further than this, so that no pixel is skipped [px]
+_WIDEST = 5.0  # the most that such a half cell spans, so that no pixel is skipped [px]
 _LIGHT = ((np.arange(256) / 255) ** 2.2).astype(np.float32)  # blur acts on light, not on its code
 _STEEPEST = 0.34  # the cosine of the most that a face may be turned away, to be measured
 _FINEST = 0.04  # no edge is trusted more closely [px]
@@ -18,7 +18,8 @@ _SAME_TILT = 0.1  # two poses that are nearer are one [rad]
 _CLEARLY = 1.3  # the factor by which one pose's misfit must be less to win by itself
 _OTHER_TILT = 0.5  # a pose that is this much further from the last than its twin is not tried [rad]
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)[None]).reshape(9, 3)
-_INNER, _SURE = np.pad(np.ones(len(_ALONG) - 2), 1), 1e-6 * np.eye(7)
+_INNER = np.pad(np.ones(len(_ALONG) - 2), 1)  # the samples between the darkest and the lightest
+_RIDGE = 1e-6 * np.eye(7)  # keeps the fit's normal matrix invertible
 
 
 class Pose(NamedTuple):
@@ -31,6 +32,10 @@ class Pose(NamedTuple):
 
     def moved(self, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return cv2.Rodrigues(change[3:6])[0] @ self.rotation, self.origin + change[:3]
+
+    def change_from(self, other: "Pose") -> np.ndarray:
+        """(6,): the shift [m] and the turn [rad] that `other` must be `moved` by to come here."""
+        return np.append(self.origin - other.origin, _turn(self, other))
 
 
 def from_corners(lens: Lens, target: Target, seen: dict[int, np.ndarray]) -> list[Pose]:
@@ -73,7 +78,7 @@ def best_pose(
     chosen = min(found, key=lambda pose: _angle(pose, last)) if doubt and last else found[0]
     pose = refined(image, lens, faces, chosen)
     if pose and doubt and not last:
-        apart = np.append(found[0].origin - found[1].origin, _turn(*found))
+        apart = found[0].change_from(found[1])
         pose = pose._replace(covariance=pose.covariance + np.outer(apart, apart))
     return pose
 
@@ -110,7 +115,7 @@ def refined(image: np.ndarray, lens: Lens, faces: list[Face], pose: Pose) -> Pos
     rows, misses = rows[clear], (shifts * widths)[clear]
     weighted = rows.T
     for _ in range(2):
-        inverse = cv2.invert(weighted @ rows + _SURE)[1]
+        inverse = cv2.invert(weighted @ rows + _RIDGE)[1]
         change = inverse @ (weighted @ misses)
         squares = (misses - rows @ change) ** 2
         variance = max(2.2 * _middle(squares), _FINEST**2)

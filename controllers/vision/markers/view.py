@@ -61,7 +61,7 @@ class View:
         guesses = from_corners(self.lens, target, seen) if seen else []
         if not guesses:
             return None
-        side = target.size * self.lens.matrix[0, 0] / guesses[0].origin[2]
+        side = self.lens.pixels_across(target.size, guesses[0].origin[2])
         if len(seen) > 1 and guesses[0].misfit > 1.0 + _MISSHAPEN * side:
             return self._fault(
                 target,
@@ -79,12 +79,9 @@ class View:
 
     def _near(self, image: np.ndarray, target: Target, last: Pose) -> list[tuple[int, np.ndarray]]:
         centre = self.lens.project(last.origin[None])[0][0]
-        side = target.size * self.lens.matrix[0, 0] / last.origin[2]
+        side = self.lens.pixels_across(target.size, last.origin[2])
         room = side * _ROOM * (1 + self._missed[target.name] / 2) + 8
-        low, high = (
-            np.maximum(centre - room, 0).astype(int),
-            np.maximum(centre + room, 0).astype(int),
-        )
+        low, high = np.maximum([centre - room, centre + room], 0).astype(int)
         # After a miss the image is not shrunk, in case that was why.
         shrink = 1 if self._missed[target.name] else max(int(side / self._cells / _WORKING_CELL), 1)
         return self._detect(image[low[1] : high[1], low[0] : high[0]], shrink, low)
@@ -93,10 +90,8 @@ class View:
         """Mostly at a size that is quick, and now and then in full, for small markers."""
         if self._whole is None:
             shrink = max(image.shape[1] // 640, 1) if self._searches % 4 else 1
-            self._whole, self._searches = (
-                self._detect(image, shrink, np.zeros(2)),
-                self._searches + 1,
-            )
+            self._whole = self._detect(image, shrink, np.zeros(2))
+            self._searches += 1
         return self._whole
 
     def _detect(

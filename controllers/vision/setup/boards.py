@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from continuum.errors import InputError
+from controllers.vision.frames import as_grey
 from controllers.vision.markers.targets import dictionary
 
 FAMILY = "aruco-5x5"  # not the markers' default, so that a board in view is never taken for one
@@ -33,13 +34,12 @@ class Board(NamedTuple):
         if not self.plain:
             return np.array(self.charuco().getChessboardCorners(), np.float32)
         x, y = np.meshgrid(np.arange(self.columns), np.arange(self.rows))
-        return self.square * np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()]).astype(
-            np.float32
-        )
+        grid = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()])
+        return self.square * grid.astype(np.float32)
 
     def find(self, image: np.ndarray) -> dict[int, np.ndarray]:
         """Pixels (2,) by corner id. Empty unless enough of the board is seen."""
-        grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        grey = as_grey(image)
         ids: Any
         if self.plain:
             found, corners = cv2.findChessboardCorners(grey, (self.columns, self.rows))

@@ -10,7 +10,7 @@ from controllers.rigs.base import Sighting
 from controllers.vision.markers.targets import cell_count
 from controllers.vision.tracker import Tracker
 
-_GREEN, _WHITE = (0, 200, 0), (255, 255, 255)
+_GREEN, _RED, _BLACK, _WHITE = (0, 200, 0), (0, 0, 255), (0, 0, 0), (255, 255, 255)  # BGR
 
 
 class Preview:
@@ -34,7 +34,7 @@ class Preview:
             self._points[sighting.what].append(sighting.value)
         for view in self._tracker.views:
             self._sides += [
-                target.size * view.lens.matrix[0, 0] / view.poses[target.name].origin[2]
+                view.lens.pixels_across(target.size, view.poses[target.name].origin[2])
                 for target in self._tracker.targets
                 if target.name in view.poses and target.name != "base"
             ]
@@ -76,43 +76,37 @@ class Preview:
 
     def picture(self) -> bytes:
         """The last frames side by side as a PNG, with what was found in them."""
-        tracker, panels = self._tracker, []
-        for index, (view, image) in enumerate(zip(tracker.views, self._images, strict=True)):
-            panel = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image.copy()
-            labels = {
-                name: at
-                for (own, name), at in tracker.dots.items()
-                if own == index and at is not None
-            }
-            for target in (each for each in tracker.targets if each.name in view.poses):
-                rotation, origin = view.poses[target.name][:2]
-                labels[target.name] = view.lens.project(origin[None])[0][0]
-                for face in target.faces.values():
-                    if origin @ rotation @ face.rotation[:, 2] < 0:
-                        outline = view.lens.project(face.corners @ rotation.T + origin)[0]
-                        cv2.polylines(
-                            panel,
-                            [(16 * outline).astype(np.int32)],
-                            True,
-                            _GREEN,
-                            1,
-                            cv2.LINE_AA,
-                            4,
-                        )
-            for name, (x, y) in labels.items():
-                cv2.drawMarker(panel, (round(x), round(y)), (0, 0, 255), cv2.MARKER_CROSS, 12)
-                for colour, shadow in (((0, 0, 0), 1), (_WHITE, 0)):
-                    place = round(x) - 20 + shadow, round(y) - 70 + shadow
-                    cv2.putText(
-                        panel,
-                        name,
-                        place,
-                        cv2.FONT_HERSHEY_SIMPLEX,
-                        0.8,
-                        colour,
-                        2,
-                        cv2.LINE_AA,
-                    )
-            height = len(self._images[0])
+        height, panels = len(self._images[0]), []
+        for index in range(len(self._images)):
+            panel = self._panel(index)
             panels.append(cv2.resize(panel, (panel.shape[1] * height // len(panel), height)))
         return cv2.imencode(".png", np.hstack(panels))[1].tobytes()
+
+    def _panel(self, camera: int) -> np.ndarray:
+        tracker, image = self._tracker, self._images[camera]
+        view = tracker.views[camera]
+        panel = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image.copy()
+        labels = {
+            name: at for (own, name), at in tracker.dots.items() if own == camera and at is not None
+        }
+        for target in (each for each in tracker.targets if each.name in view.poses):
+            rotation, origin = view.poses[target.name][:2]
+            labels[target.name] = view.lens.project(origin[None])[0][0]
+            for face in target.faces.values():
+                if origin @ rotation @ face.rotation[:, 2] < 0:
+                    _outline(panel, view.lens.project(face.corners @ rotation.T + origin)[0])
+        for name, (x, y) in labels.items():
+            _label(panel, name, round(x), round(y))
+        return panel
+
+
+def _outline(panel: np.ndarray, corners: np.ndarray) -> None:
+    sixteenths = (16 * corners).astype(np.int32)
+    cv2.polylines(panel, [sixteenths], True, _GREEN, 1, cv2.LINE_AA, shift=4)
+
+
+def _label(panel: np.ndarray, name: str, x: int, y: int) -> None:
+    cv2.drawMarker(panel, (x, y), _RED, cv2.MARKER_CROSS, 12)
+    for colour, shadow in ((_BLACK, 1), (_WHITE, 0)):
+        place = x - 20 + shadow, y - 70 + shadow
+        cv2.putText(panel, name, place, cv2.FONT_HERSHEY_SIMPLEX, 0.8, colour, 2, cv2.LINE_AA)

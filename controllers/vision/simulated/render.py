@@ -50,7 +50,7 @@ class Renderer:
         image = self._backdrop.copy()
         if body is not None:
             points = body @ self.lens.rotation.T + self.lens.origin
-            width = max(int(2 * radius * self.lens.matrix[0, 0] / points[:, 2].mean()), 1)
+            width = max(int(self.lens.pixels_across(2 * radius, points[:, 2].mean())), 1)
             line = self.lens.project(points)[0].clip(-1e4, 1e4).round().astype(np.int32)
             cv2.polylines(image, [line], False, int(_coded(np.array(0.6 * _SILICONE))), width)
         for placed in moving:
@@ -60,24 +60,20 @@ class Renderer:
 
     def cover(self, image: np.ndarray, point: np.ndarray, width: float) -> None:
         """Put a dark bar, `width` [m] wide, in front of a point."""
-        own = self.lens.rotation @ point + self.lens.origin
-        middle, half = (
-            self.lens.project(own[None])[0][0, 0],
-            width * self.lens.matrix[0, 0] / own[2] / 2,
-        )
+        own = self.lens.in_camera(point)
+        middle = self.lens.project(own[None])[0][0, 0]
+        half = self.lens.pixels_across(width, own[2]) / 2
         image[:, max(int(middle - half), 0) : max(int(middle + half), 0)] = 40
 
     def _draw(self, image: np.ndarray, placed: Placed) -> None:
         lens, target = self.lens, placed.target
         rotation = lens.rotation @ placed.rotation
-        origin = lens.rotation @ placed.origin + lens.origin
+        origin = lens.in_camera(placed.origin)
         if origin[2] < 2 * target.size:
             return
         centres, slopes = lens.project(origin[None])
-        room = (
-            1.25 * target.size * lens.matrix[0, 0] / origin[2] * np.linalg.norm(origin) / origin[2]
-            + 6
-        )
+        reach = lens.pixels_across(1.25 * target.size, origin[2])
+        room = reach * np.linalg.norm(origin) / origin[2] + 6
         low = np.clip(centres[0] - room, 0, lens.size).astype(int)
         high = np.clip(centres[0] + room, 0, lens.size).astype(int)
         if (high - low < 2).any():
@@ -132,8 +128,7 @@ def _texture(family: str, number: int) -> np.ndarray:
 def _streak(smear: np.ndarray) -> np.ndarray:
     half = int(min(np.abs(smear).max() / 2, 30)) + 1
     kernel = np.zeros((2 * half + 1,) * 2, np.float32)
-    x, y = (
-        np.outer(np.linspace(-0.5, 0.5, 32), smear).clip(-half, half).round().astype(int) + half
-    ).T
+    offsets = np.outer(np.linspace(-0.5, 0.5, 32), smear).clip(-half, half)
+    x, y = offsets.round().astype(int).T + half
     np.add.at(kernel, (y, x), 1 / 32)
     return kernel
