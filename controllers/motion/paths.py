@@ -112,7 +112,7 @@ def read_path(path: PathLike) -> Path:
                 f"{log.place(int(unfit.argmax()))}: qw, qx, qy and qz must be a unit quaternion. "
                 "Give one on every row, or remove the columns."
             )
-        directions = Rotation.from_quat(np.roll(log.quaternions[rows], -1, axis=1)).apply([0, 0, 1])
+        directions = Rotation.from_quat(log.quaternions[rows], scalar_first=True).apply([0, 0, 1])
     return Path(log.times[rows], log.tip[rows], str(path), directions)
 
 

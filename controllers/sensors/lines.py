@@ -92,6 +92,6 @@ class Lines:
 
     def _turn(self, quaternion: np.ndarray) -> np.ndarray:
         """From the first, at rest: an IMU's heading starts anywhere."""
-        turn = Rotation.from_quat(np.roll(quaternion, -1))
+        turn = Rotation.from_quat(quaternion, scalar_first=True)
         self._first = turn if self._first is None else self._first
-        return np.roll((self._first.inv() * turn).as_quat(), 1)
+        return (self._first.inv() * turn).as_quat(scalar_first=True)

@@ -61,7 +61,7 @@ class Tracker:
             for name, (point, covariance) in points.items()
         ]
         if self._table.orientation and (tip := poses.get("tip")):
-            turn = np.roll(Rotation.from_matrix(rotation.T @ tip.rotation).as_quat(), 1)
+            turn = Rotation.from_matrix(rotation.T @ tip.rotation).as_quat(scalar_first=True)
             covariance = rotation.T @ tip.covariance[3:, 3:] @ rotation
             found.append(Sighting("orientation", turn, time, covariance))
         return found

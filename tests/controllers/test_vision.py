@@ -134,9 +134,8 @@ def test_a_lone_marker_never_flips_and_is_weak_in_depth():
         tip, seen = tracker.sightings([image], 0.0)
         assert (np.abs(tip.value - origin) < [2e-4, 2e-4, 1.5e-3]).all()
         assert tip.covariance[2, 2] > 20 * tip.covariance[0, 0]
-        assert (Rotation.from_quat(np.roll(seen.value, -1)) * turn.inv()).magnitude() < np.radians(
-            3
-        )
+        miss = Rotation.from_quat(seen.value, scalar_first=True) * turn.inv()
+        assert miss.magnitude() < np.radians(3)
 
 
 def test_a_bumped_camera_is_registered_again(scene):
