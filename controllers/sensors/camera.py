@@ -5,14 +5,11 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
 
 from continuum.errors import RigError, SoftarmError
 from controllers.rigs.base import Reading, Sighting
 from controllers.sensors.tables import SensorTable
-from controllers.vision.frames import Capture
+from controllers.vision.frames import captured
 from controllers.vision.lens_files import read_lens
 from controllers.vision.tracker import Tracker
 
@@ -22,24 +19,6 @@ _TURN = 5e-4  # the longest that detection may keep the interpreter from the loo
 def tracker_for(table: SensorTable) -> Tracker:
     names = [f"camera {each}" if isinstance(each, int) else each for each in table.source]
     return Tracker(table, [read_lens(file) for file in table.calibration], names)
-
-
-@contextlib.contextmanager
-def captured(
-    sources: Sequence[int | str], sizes: Sequence[tuple[int, int] | None], rate: float | None
-) -> Iterator[Callable[[], tuple[list[np.ndarray], float]]]:
-    """Yields a function that waits for the newest image of each source, and gives their time."""
-    with contextlib.ExitStack() as stack:
-        captures = [
-            stack.enter_context(contextlib.closing(Capture(source, size, rate)))
-            for source, size in zip(sources, sizes, strict=True)
-        ]
-
-        def newest() -> tuple[list[np.ndarray], float]:
-            frames = [capture.next() for capture in captures]
-            return [frame.image for frame in frames], sum(f.time for f in frames) / len(frames)
-
-        yield newest
 
 
 class Camera:

@@ -1,9 +1,11 @@
 """Where frames come from: a device, a video file, or a folder of images."""
 
+import contextlib
+import itertools
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -164,3 +166,38 @@ class Capture:
                 return
             yield frame.image
         raise RigError(f"{self.name}: has ended.")
+
+
+@contextlib.contextmanager
+def captured(
+    sources: Sequence[int | str], sizes: Sequence[tuple[int, int]], rate: float | None
+) -> Iterator[Callable[[], tuple[list[np.ndarray], float]]]:
+    """Yields a function that waits for the newest image of each source, and gives their time."""
+    with contextlib.ExitStack() as stack:
+        captures = [
+            stack.enter_context(contextlib.closing(Capture(source, size, rate)))
+            for source, size in zip(sources, sizes, strict=True)
+        ]
+
+        def newest() -> tuple[list[np.ndarray], float]:
+            frames = [capture.next() for capture in captures]
+            return [frame.image for frame in frames], sum(f.time for f in frames) / len(frames)
+
+        yield newest
+
+
+def moments(
+    sources: Sequence[int | str], sizes: Sequence[tuple[int, int]], rate: float | None = None
+) -> Generator[tuple[list[np.ndarray], float], None, None]:
+    """Each source's image and the time from the first [s]: all of a recording, or the newest live.
+
+    `sizes` [px] are asked of live cameras, which stay open until the generator is closed.
+    """
+    if device_of(sources[0]) is None:
+        for frames in zip(*(recorded(str(source), rate) for source in sources), strict=False):
+            yield [frame.image for frame in frames], frames[0].time
+        return
+    with captured(sources, sizes, rate) as newest:
+        first = newest()
+        for images, now in itertools.chain([first], iter(newest, None)):
+            yield images, now - first[1]

@@ -1,10 +1,7 @@
 """The camera commands: print, calibrate, convert, preview and log."""
 
-import contextlib
-import itertools
 import re
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,7 +23,6 @@ Squares = Annotated[str, typer.Option("--board", help="The ChArUco board's squar
 Square = Annotated[str, typer.Option(help="The side of one, as printed.")]
 Ros = Annotated[bool, typer.Option("--ros", help="Write ROS's camera_info, not OpenCV's layout.")]
 LensFiles = Annotated[list[Path], typer.Option("--output", "-o", help="One for each camera.")]
-_LIVE_TIME = 300.0  # that calibration waits for its views [s]
 
 
 def print_sheets(
@@ -71,6 +67,7 @@ def calibrate(
     import numpy as np
 
     from controllers.vision.lens_files import write_lenses
+    from controllers.vision.setup.board_views import gather_views
     from controllers.vision.setup.lens_fit import fit_lens, fit_pair
     from experiments.reports.cameras import lens_figure
     from experiments.reports.figures import png
@@ -79,7 +76,8 @@ def calibrate(
     board, picture = _board(squares, square, chessboard), outputs[0].with_suffix(".png")
     for path in (*outputs, picture):
         check_output(path, [Path(source) for source in sources], overwrite)
-    moments, sizes = _views(sources, board, _counts("--resolution", resolution, 10_000), views)
+    size = _counts("--resolution", resolution, 10_000)
+    moments, sizes = gather_views(sources, board, size, views, say)
     fits = [
         fit_lens([moment[index] for moment in moments], sizes[index], board, source)
         for index, source in enumerate(sources)
@@ -113,43 +111,6 @@ def calibrate(
     show_result(values, "\n".join(lines), as_json)
 
 
-def _views(
-    sources: list[str], board: "Board", size: tuple[int, int], most: int
-) -> tuple[list, list]:
-    """The corners that each camera saw at each moment, and the cameras' image sizes."""
-    from controllers.sensors.camera import captured
-    from controllers.vision.frames import device_of, image_files, recorded
-    from controllers.vision.setup.lens_fit import views_in
-
-    live, photos = device_of(sources[0]) is not None, bool(image_files(sources[0]))
-    if len(counts := {len(image_files(source)) for source in sources}) > 1:
-        raise InputError(
-            f"the two cameras have {min(counts)} and {max(counts)} pictures. Give them in pairs."
-        )
-    sizes, deadline = [size] * len(sources), time.monotonic() + _LIVE_TIME
-    moments: list[Any] = []
-    with contextlib.ExitStack() as stack:
-        if live:
-            newest = stack.enter_context(captured(sources, sizes, None))
-            say("Hold the board still in a new place each time: near the edges too, and tilted.")
-            frames: Any = iter(lambda: newest()[0] if time.monotonic() < deadline else None, None)
-        else:
-            every = zip(*map(recorded, sources), strict=False)
-            frames = ([frame.image for frame in moment] for moment in every)
-        for found, shapes in views_in(frames, board, moving=not photos):
-            if moments and shapes != sizes:
-                raise InputError(
-                    f"{sources[0]}: the images differ in size. Keep to one resolution."
-                )
-            moments.append(found)
-            sizes = shapes
-            if live:
-                say(f"view {len(moments)} of {most}")
-            if live and len(moments) == most:
-                break
-    return moments[:: max(-(-len(moments) // most), 1)], sizes
-
-
 def convert(
     files: Annotated[list[Path], typer.Argument(help="One camera's calibration, or a pair's two.")],
     outputs: LensFiles,
@@ -177,6 +138,7 @@ def preview(
 ) -> None:
     """Show what the camera detects, with its noise, its rate, and advice. Keep the arm still."""
     from controllers.sensors.camera import tracker_for
+    from controllers.vision.frames import moments
     from controllers.vision.setup.preview import Preview
 
     table, seconds = _camera_in(sensors), quantities("--duration", duration, "time", 1)[0]
@@ -188,7 +150,9 @@ def preview(
         write_atomically(output, watched.picture())
         mark_as_output(output)
 
-    for images, now in _moments(table, [view.lens.size for view in tracker.views]):
+    for images, now in moments(
+        table.source, [view.lens.size for view in tracker.views], table.rate
+    ):
         began = time.perf_counter()
         found = tracker.sightings(images, now)
         watched.add(images, now, time.perf_counter() - began, found)
@@ -222,13 +186,11 @@ def log(
     import numpy as np
 
     from controllers.sensors.camera import tracker_for
-    from controllers.vision.frames import device_of, image_files
+    from controllers.vision.frames import device_of, image_files, moments
 
-    table = _camera_in(sensors)
-    table = table.model_copy(update={"source": tuple(sources), "rate": rate})
-    if len(sources) != len(table.calibration) or any(
-        device_of(each) is not None for each in sources
-    ):
+    table = _camera_in(sensors).model_copy(update={"source": tuple(sources)})
+    live = any(device_of(source) is not None for source in sources)
+    if live or len(sources) != len(table.calibration):
         raise InputError(
             f"give {len(table.calibration)} recording(s), one for each camera of {sensors}."
         )
@@ -236,7 +198,7 @@ def log(
         raise InputError(f"{sources[0]}: images carry no times. Give their --rate.")
     check_output(output, [sensors, *map(Path, sources)], overwrite)
     tracker, times, rows = tracker_for(table), [], []
-    for images, now in _moments(table, []):
+    for images, now in moments(sources, [], rate):
         times.append(now)
         rows.append({each.what: each.value for each in tracker.sightings(images, now)})
         if len(times) % 500 == 0:
@@ -254,22 +216,6 @@ def log(
     )
     mark_as_output(output)
     print(f"The tip was seen in {seen:.0%} of {len(times)} frames. Wrote {output}.")
-
-
-def _moments(table: "SensorTable", sizes: list[tuple[int, int]]) -> Iterator[tuple[list, float]]:
-    """Each camera's image and the time from the first [s]: every one of a recording, or live."""
-    from controllers.sensors.camera import captured
-    from controllers.vision.frames import device_of, recorded
-
-    if device_of(table.source[0]) is None:
-        recordings = (recorded(str(source), table.rate) for source in table.source)
-        for frames in zip(*recordings, strict=False):
-            yield [frame.image for frame in frames], frames[0].time
-        return
-    with captured(table.source, sizes, table.rate) as newest:
-        first = newest()
-        for images, now in itertools.chain([first], iter(newest, None)):
-            yield images, now - first[1]
 
 
 def _camera_in(file: Path) -> "SensorTable":

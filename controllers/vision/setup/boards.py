@@ -9,6 +9,8 @@ from continuum.errors import InputError
 from controllers.vision.frames import as_grey
 from controllers.vision.markers.targets import dictionary
 
+Corners = dict[int, np.ndarray]  # one view of a board: pixels (2,) by corner id
+
 FAMILY = "aruco-5x5"  # not the markers' default, so that a board in view is never taken for one
 MARKER = 0.75  # of a square
 _FEWEST = 8  # corners that make a view
@@ -37,8 +39,8 @@ class Board(NamedTuple):
         grid = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()])
         return self.square * grid.astype(np.float32)
 
-    def find(self, image: np.ndarray) -> dict[int, np.ndarray]:
-        """Pixels (2,) by corner id. Empty unless enough of the board is seen."""
+    def find(self, image: np.ndarray) -> Corners:
+        """Empty unless enough of the board is seen."""
         grey = as_grey(image)
         ids: Any
         if self.plain:

@@ -9,13 +9,9 @@ import numpy as np
 
 from continuum.errors import InputError, warn
 from controllers.vision.lens import Lens
-from controllers.vision.setup.boards import Board
-
-View = dict[int, np.ndarray]  # a board's corners [px], by id
+from controllers.vision.setup.boards import Board, Corners
 
 _FEWEST_VIEWS = 5
-_FRESH = 0.02  # a view is new if its corners lie this share of the image from every other's
-_STILL = 0.003  # and steady if they moved less than this since the frame before
 _GRID = (8, 6)  # of the cells in which coverage is counted
 
 
@@ -38,32 +34,7 @@ class LensFit(NamedTuple):
         return float((np.histogramdd(self.corners, _GRID, limits)[0] > 0).mean())
 
 
-def views_in(
-    frames: Iterable[Sequence[np.ndarray]], board: Board, *, moving: bool
-) -> Iterable[tuple[list[View], list[tuple[int, int]]]]:
-    """Each camera's corners and image size, for the moments that show the board in a new place.
-
-    From a `moving` picture, only the moments when the board is held still count.
-    """
-    kept: list[list[View]] = []
-    before: list[View] = []
-    for images in frames:
-        views, width = [board.find(image) for image in images], images[0].shape[1]
-        lead = next((index for index, view in enumerate(views) if view), None)
-        if lead is not None:
-            still = not moving or (before and _apart(views[lead], before[lead]) < _STILL * width)
-            if still and all(_apart(views[lead], old[lead]) > _FRESH * width for old in kept):
-                kept.append(views)
-                yield views, [(image.shape[1], image.shape[0]) for image in images]
-        before = views
-
-
-def _apart(first: View, second: View) -> float:
-    distances = [np.linalg.norm(first[key] - second[key]) for key in first.keys() & second.keys()]
-    return float(np.mean(distances)) if distances else np.inf
-
-
-def fit_lens(views: Sequence[View], size: tuple[int, int], board: Board, source: str) -> LensFit:
+def fit_lens(views: Sequence[Corners], size: tuple[int, int], board: Board, source: str) -> LensFit:
     views = [view for view in views if view]
     if len(views) < _FEWEST_VIEWS:
         kind = "inner corners" if board.plain else "squares"
@@ -88,7 +59,7 @@ def fit_lens(views: Sequence[View], size: tuple[int, int], board: Board, source:
     return fit
 
 
-def _fitted(views: Sequence[View], size: tuple[int, int], board: Board, source: str) -> LensFit:
+def _fitted(views: Sequence[Corners], size: tuple[int, int], board: Board, source: str) -> LensFit:
     every = board.points
     points, pixels = [every[list(view)] for view in views], [_pixels(view, view) for view in views]
     found: Any = cv2.calibrateCameraExtended(points, pixels, size, np.eye(3), np.zeros(5))
@@ -103,7 +74,7 @@ def _fitted(views: Sequence[View], size: tuple[int, int], board: Board, source: 
 
 
 def fit_pair(
-    first: Lens, second: Lens, moments: Sequence[Sequence[View]], board: Board
+    first: Lens, second: Lens, moments: Sequence[Sequence[Corners]], board: Board
 ) -> tuple[Lens, float]:
     """The second camera placed in the first one's frame, and the RMS error [px]."""
     every, points = board.points, []
@@ -131,5 +102,5 @@ def fit_pair(
     return dataclasses.replace(second, rotation=found[5], origin=found[6].ravel()), float(found[0])
 
 
-def _pixels(view: View, ids: Iterable[int]) -> np.ndarray:
+def _pixels(view: Corners, ids: Iterable[int]) -> np.ndarray:
     return np.array([view[key] for key in ids], np.float32)
