@@ -37,8 +37,13 @@ def calibrate(
 
     page = output.with_name(f"{output.stem}-report.html")
     check_output(page, [arm_file, *(logs or []), *imports.files], overwrite)
-    read = _gather(imports, arm_file, logs, output, overwrite, rig, sensor, seed, quick=False)
-    fit = fit_and_save(arm_file, read, output)
+    _check_sources(logs, rig, sensor)
+    arm = continuum.load_arm(arm_file)
+    read = _read(imports, arm_file, logs, output, overwrite)
+    if rig:
+        read.append(_record(arm, rig, output, sensor, seed, quick=False))
+    fit = _fit(arm, read, quick=False)
+    continuum.save_arm(fit.arm, output, like=arm_file)
     mark_as_output(output)
     write_fit_report(page, fit, output)
     mark_as_output(page)
@@ -136,7 +141,10 @@ def register(
     arm = continuum.load_arm(arm_file)
     if not arm.calibration:
         raise InputError(f"{arm_file}: has no [calibration] to move. Run softarm calibrate first.")
-    read = _gather(imports, arm_file, logs, output, overwrite, rig, sensor, seed, quick=True)
+    _check_sources(logs, rig, sensor)
+    read = _read(imports, arm_file, logs, output, overwrite)
+    if rig:
+        read.append(_record(arm, rig, output, sensor, seed, quick=True))
     with progress("simulating") as report:
         found = continuum.register(arm, read, progress=report)
     continuum.save_arm(found.arm, output, like=arm_file)
@@ -171,49 +179,56 @@ def _unit_of(measure: str) -> tuple[str, float]:
     return ("mm", 1e3) if measure == "tip" else ("deg", math.degrees(1))
 
 
-def _gather(
-    imports: ImportFlags,
-    arm_file: Path,
-    logs: list[Path] | None,
+def _check_sources(logs: list[Path] | None, rig: str | None, sensor: str | None) -> None:
+    if not logs and not rig:
+        raise InputError("give one or more logs, or --rig to record one.")
+    if sensor and not rig:
+        raise InputError("--sensor goes with --rig. For a video, run softarm camera log first.")
+
+
+def _read(
+    imports: ImportFlags, arm_file: Path, logs: list[Path] | None, output: Path, overwrite: bool
+) -> "list[continuum.Log]":
+    """The output is checked first. It may be the arm file itself, but none of the logs."""
+    in_place = output.resolve() == arm_file.resolve()
+    check_output(output, [*(logs or []), *imports.files], overwrite or in_place)
+    return imports.read(logs, ["pressures"]) if logs else []
+
+
+def _record(
+    arm: "continuum.Arm",
+    rig: str,
     output: Path,
-    overwrite: bool,
-    rig: str | None,
     sensor: str | None,
     seed: int | None,
     *,
     quick: bool,
-) -> "list[continuum.Log]":
-    """The given logs, and a new one if there is a rig. The output is checked first."""
+) -> "continuum.Log":
+    """Into a new folder beside the `output`."""
     from controllers.running.folder import LOG, unused_name
 
-    files = list(logs or [])
-    if not files and not rig:
-        raise InputError("give one or more logs, or --rig to record one.")
-    if sensor and not rig:
-        raise InputError("--sensor goes with --rig. For a video, run softarm camera log first.")
-    arm = continuum.load_arm(arm_file)
-    in_place = output.resolve() == arm_file.resolve()
-    check_output(output, [*files, *imports.files], overwrite or in_place)
-    read = imports.read(files, ["pressures"]) if files else []
-    if rig:
-        folder = unused_name(output.with_name(f"{output.stem}-recording"))
-        with progress("recording") as report:
-            recorded = controllers.record_calibration(
-                arm, rig, folder, sensor=sensor, seed=seed, quick=quick, progress=report
-            )
-        read.append(recorded)
-        say(f"Recorded {folder / LOG}.")
-    return read
+    folder = unused_name(output.with_name(f"{output.stem}-recording"))
+    with progress("recording") as report:
+        log = controllers.record_calibration(
+            arm, rig, folder, sensor=sensor, seed=seed, quick=quick, progress=report
+        )
+    say(f"Recorded {folder / LOG}.")
+    return log
+
+
+def _fit(arm: "continuum.Arm", logs: "list[continuum.Log]", *, quick: bool) -> "continuum.Fit":
+    """The fitted arm remembers the simulated plant, if the last log was recorded on one."""
+    from controllers.running.folder import recorded_plant
+
+    plant = recorded_plant(logs[-1].source)
+    with progress("fitting") as report:
+        fit = continuum.calibrate(arm, logs, quick=quick, progress=report)
+    return fit._replace(arm=fit.arm.model_copy(update={"simulated_plant": plant}))
 
 
 def fit_and_save(
     arm_file: Path, logs: "list[continuum.Log]", output: Path, *, quick: bool = False
 ) -> "continuum.Fit":
-    from controllers.running.folder import recorded_plant
-
-    plant = recorded_plant(logs[-1].source)
-    with progress("fitting") as report:
-        fit = continuum.calibrate(continuum.load_arm(arm_file), logs, quick=quick, progress=report)
-    fitted = fit.arm.model_copy(update={"simulated_plant": plant})
-    continuum.save_arm(fitted, output, like=arm_file)
-    return fit._replace(arm=fitted)
+    fit = _fit(continuum.load_arm(arm_file), logs, quick=quick)
+    continuum.save_arm(fit.arm, output, like=arm_file)
+    return fit
