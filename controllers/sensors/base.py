@@ -84,10 +84,10 @@ class SensedRig:
                 "a camera, the tip and any base marker must be in view: run softarm camera preview."
             )
         self._waiting = False
-        if (
-            self._at_rest
-            and (off := np.linalg.norm(tip - self._at_rest[0])) > _MISPLACED * self._at_rest[1]
-        ):
+        if not self._at_rest:
+            return
+        expected, length = self._at_rest
+        if (off := np.linalg.norm(tip - expected)) > _MISPLACED * length:
             raise RigError(
                 f"at rest the tip is seen {off * 1e3:.0f} mm from where it was calibrated, so no "
                 "air was let in. Check each marker's size and the units. If the camera or a marker "

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,21 @@ from controllers.hardware.rig_file import load_rig
 from controllers.rigs.base import RigChoice
 from controllers.rigs.custom import load_class
 from controllers.sensors.base import SensedRig, Sensor
-from controllers.sensors.others import BendSensors, OwnSensor
+from controllers.sensors.bend import BendSensors
+from controllers.sensors.custom import OwnSensor
 from controllers.sensors.simulated import STRIPS, SimulatedCamera, WithStrips
 from controllers.sensors.tables import FORMAT, SensorFile, SensorTable
 
 _SIMULATED = ("camera", "stereo", "bend")
-Opener = Callable[[Any], Sensor]
+Opener = Callable[[Any], Sensor]  # given the open rig
+
+
+class _Chosen(NamedTuple):
+    """A sensor that is checked but not yet open."""
+
+    kind: str
+    tracks: tuple[str, ...]  # what it measures
+    open: Opener
 
 
 def load_sensors(path: PathLike) -> tuple[SensorTable, ...]:
@@ -59,12 +68,12 @@ def with_sensors(
             raise InputError(
                 f"{rig.name}: has no sensor of the kind '{name}'. {suggest(name, kinds)}"
             )
-    sensors: list[tuple[str, tuple[str, ...], Opener]] = []
+    sensors: list[_Chosen] = []
     for table in (each for each in own if each.kind in names or not names):
         if table.kind == "bend":
             sensors += _bend(arm, rig.spare_inputs, recording)
         else:
-            sensors.append((table.kind, table.tracks, _opener(table, arm, recording)))
+            sensors.append(_Chosen(table.kind, table.tracks, _opener(table, arm, recording)))
     return _joined(rig, arm, sensors, recording) if own else rig
 
 
@@ -84,7 +93,7 @@ def _opener(table: SensorTable, arm: continuum.Arm, recording: bool) -> Opener:
     return lambda _: OwnSensor(kind, table.latency)
 
 
-def _bend(arm: continuum.Arm, inputs: int, recording: bool) -> list[Any]:
+def _bend(arm: continuum.Arm, inputs: int, recording: bool) -> list[_Chosen]:
     fit = arm.fit.bend_sensors
     if not inputs:
         raise InputError("bend sensors need a rig file with 'spare_inputs'. List their pins there.")
@@ -95,7 +104,7 @@ def _bend(arm: continuum.Arm, inputs: int, recording: bool) -> list[Any]:
             f"the arm file has no calibration for {inputs} bend sensors. Run softarm calibrate "
             "once with both them and a camera."
         )
-    return [("bend", (), lambda _: BendSensors(fit))]
+    return [_Chosen("bend", (), lambda _: BendSensors(fit))]
 
 
 def _simulated(rig: RigChoice, arm: continuum.Arm, names: list[str], recording: bool) -> RigChoice:
@@ -109,11 +118,14 @@ def _simulated(rig: RigChoice, arm: continuum.Arm, names: list[str], recording: 
             raise InputError(
                 f"there is no sensor '{name}'. {suggest(name, [*_SIMULATED, 'FILE.toml'])}"
             )
-    sensors: list[tuple[str, tuple[str, ...], Opener]] = []
-    if count := 2 if "stereo" in names else int("camera" in names):
+    sensors: list[_Chosen] = []
+    if "stereo" in names or "camera" in names:
+        count = 2 if "stereo" in names else 1
         delay = 0.0 if recording else arm.fit.camera_delay
         sensors.append(
-            ("camera", ("tip",), lambda live: SimulatedCamera(arm, live.moving, count, delay))
+            _Chosen(
+                "camera", ("tip",), lambda live: SimulatedCamera(arm, live.moving, count, delay)
+            )
         )
     if "bend" in names:
         plain = rig.open
@@ -125,33 +137,32 @@ def _simulated(rig: RigChoice, arm: continuum.Arm, names: list[str], recording: 
 
 
 def _joined(
-    rig: RigChoice,
-    arm: continuum.Arm,
-    sensors: list[tuple[str, tuple[str, ...], Opener]],
-    recording: bool,
+    rig: RigChoice, arm: continuum.Arm, sensors: list[_Chosen], recording: bool
 ) -> RigChoice:
-    """Each sensor is its kind, what it measures, and how it is opened."""
-    main = next((index for index, each in enumerate(sensors) if "tip" in each[1]), None)
-    tracks = tuple(dict.fromkeys(name for each in sensors for name in each[1] if name != "tip"))
+    main = next((index for index, each in enumerate(sensors) if "tip" in each.tracks), None)
+    tracks = tuple(dict.fromkeys(name for each in sensors for name in each.tracks if name != "tip"))
     at_rest = None
     if not recording:
-        fit = arm.fit
-        placed = [marker.name for marker in fit.markers] + ["orientation"] * bool(
-            fit.marker_rotation
-        )
-        for name in (name for name in tracks if name not in placed):
+        _check_placed(arm, tracks)
+        if arm.calibration:
+            at_rest = np.asarray(continuum.model(arm).tip(np.zeros(arm.channels))), arm.length
+    openers = [each.open for each in sensors]
+    return rig._replace(
+        open=functools.partial(SensedRig, rig.open, openers, main, at_rest, own_tip=rig.sees_tip),
+        sees_tip=rig.sees_tip or main is not None or any(each.kind == "bend" for each in sensors),
+        has_sensors=True,
+        tracks=tracks,
+        stamped=not (recording and main is not None and sensors[main].kind == "camera"),
+    )
+
+
+def _check_placed(arm: continuum.Arm, tracks: tuple[str, ...]) -> None:
+    placed = [marker.name for marker in arm.fit.markers]
+    if arm.fit.marker_rotation:
+        placed.append("orientation")
+    for name in tracks:
+        if name not in placed:
             raise InputError(
                 f"the arm file does not know where '{name}' sits on the arm. Run softarm calibrate "
                 "with this sensor, or leave it out."
             )
-        if arm.calibration:
-            at_rest = np.asarray(continuum.model(arm).tip(np.zeros(arm.channels))), arm.length
-    return rig._replace(
-        open=functools.partial(
-            SensedRig, rig.open, [each[2] for each in sensors], main, at_rest, own_tip=rig.sees_tip
-        ),
-        sees_tip=rig.sees_tip or main is not None or any(each[0] == "bend" for each in sensors),
-        has_sensors=True,
-        tracks=tracks,
-        stamped=not (recording and main is not None and sensors[main][0] == "camera"),
-    )

@@ -14,7 +14,16 @@ from continuum.files.schema import Duration, Length, Table, one_of, plausible
 
 FORMAT = 1
 EXAMPLE = Path(__file__).with_name("sensors.toml")
-KINDS = ("camera", "bend", "lines", "python")
+# Each kind's required keys, and its optional ones.
+_KEYS = {
+    "camera": (
+        ("source", "calibration", "tip"),
+        ("latency", "rate", "family", "base", "body", "orientation", "plane"),
+    ),
+    "bend": ((), ()),
+    "lines": ((), ("latency", "port", "baud", "udp", "address", "gives")),
+    "python": (("python",), ("latency", "gives")),
+}
 # Each family's count of ids.
 FAMILIES = {
     "aruco-4x4": 50,
@@ -49,7 +58,7 @@ class TargetTable(Table):
 class SensorTable(Table):
     """Each kind has its own keys, as docs/sensors.md lists them."""
 
-    kind: Annotated[str, one_of(*KINDS)]
+    kind: Annotated[str, one_of(*_KEYS)]
     latency: Annotated[Duration, plausible("time", "0 s", "0.5 s")] = 0.0
     # A camera, or a pair.
     source: Annotated[tuple[StrictInt | str, ...], _listed, Field(max_length=2)] = ()
@@ -94,8 +103,8 @@ class SensorTable(Table):
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         needed, optional = _KEYS[self.kind]
-        for key in sorted(self.model_fields_set - {"kind", *needed, *optional}):
-            raise InputError(f"'{key}' has no meaning for a {self.kind} sensor. Remove it.")
+        if stray := self.model_fields_set - {"kind", *needed, *optional}:
+            raise InputError(f"'{min(stray)}' has no meaning for a {self.kind} sensor. Remove it.")
         for key in needed:
             if not getattr(self, key):
                 raise InputError(f"a {self.kind} sensor needs '{key}'. Add it.")
@@ -135,17 +144,6 @@ class SensorTable(Table):
                 "one camera sees a dot only in a plane. Give its distance from the camera as "
                 "'plane', or a 'base' marker that lies in it."
             )
-
-
-_KEYS = {
-    "camera": (
-        ("source", "calibration", "tip"),
-        ("latency", "rate", "family", "base", "body", "orientation", "plane"),
-    ),
-    "bend": ((), ()),
-    "lines": ((), ("latency", "port", "baud", "udp", "address", "gives")),
-    "python": (("python",), ("latency", "gives")),
-}
 
 
 class SensorFile(Table):

@@ -1,4 +1,4 @@
-"""Bend sensors on the board's spare inputs, and a lab's own sensor class."""
+"""Bend sensors on the board's spare inputs."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ import numpy as np
 from continuum.arm.bend import BendSensor
 from continuum.errors import RigError
 from controllers.rigs.base import BEND, Reading, Sighting
-from controllers.rigs.custom import told_as
 
 _EVERY = 0.025  # a reading says little that the one just before did not [s]
 _BEYOND = 1.6  # times the calibrated range: such a voltage is a broken wire
@@ -38,21 +37,3 @@ class BendSensors:
 
     def close(self) -> None:
         pass
-
-
-class OwnSensor:
-    """A class with `read(time)`, which gives the new Sightings, and maybe `close()`."""
-
-    def __init__(self, kind: type, latency: float) -> None:
-        self._failure, self._latency = f"the sensor {kind.__name__} failed", latency
-        with told_as(RigError, self._failure):
-            self._sensor = kind()
-
-    def read(self, reading: Reading) -> list[Sighting]:
-        with told_as(RigError, self._failure):
-            found = [Sighting(*each) for each in self._sensor.read(reading.time) or ()]
-            return [each._replace(time=each.time - self._latency) for each in found]
-
-    def close(self) -> None:
-        with told_as(RigError, self._failure):
-            getattr(self._sensor, "close", lambda: None)()
