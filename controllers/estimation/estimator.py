@@ -66,7 +66,7 @@ class Estimator:
         """`swing` is the slowest [rad/s], and `sensitivity` the tip's to pressure [m/Pa]."""
         self._fit, self._length = arm.fit, arm.length
         self._measurable, self._regulators = Measurable(arm, model), Regulators(arm)
-        self.dynamics, self._empty = self._measurable.dynamics, at_rest(model.drive, 0.0)
+        self.dynamics, self._empty = self._measurable.dynamics, at_rest(model.drive)
         # The model answers at once, so it runs ahead of the real arm by the dead time.
         self.lead = max(arm.fit.regulator_delay + arm.fit.delay, 0.0)
         self._tune(arm, min(swing, _FASTEST_SWING), sensitivity)

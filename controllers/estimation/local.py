@@ -194,11 +194,11 @@ def responses(squares: Array, viscous: Array, times: Any) -> tuple[Array, Array,
     return step, impulse, (times - impulse - viscous * step) / squares
 
 
-def at_rest(drive: Drive, regulator_lag: Any) -> Supply:
-    """With no pressure."""
+def at_rest(drive: Drive) -> Supply:
+    """With no pressure, and no lag yet assumed of the regulators."""
     zeros: Any = np.zeros(len(drive.lag))
     acting: Any = np.asarray(_settled(drive, zeros))
-    return Supply(drive.rest(zeros), acting, acting, zeros, regulator_lag)
+    return Supply(drive.rest(zeros), acting, acting, zeros, 0.0)
 
 
 _settled = jax.jit(Drive.settled)

@@ -47,8 +47,7 @@ class Regulators:
                 "channel's regulator and sensor. The arm is vented."
             )
         most = _LARGEST_ERROR * self._limits
-        change = (np.minimum(np.maximum(apart, -most), most) - error) * -math.expm1(
-            -dt / _SMOOTHING
-        )
+        believed = np.minimum(np.maximum(apart, -most), most)
+        change = (believed - error) * -math.expm1(-dt / _SMOOTHING)
         drive = supply.drive._replace(regulated=regulated + change)
         return Regulated(recent, astray), supply._replace(drive=drive, error=error + change)

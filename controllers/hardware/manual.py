@@ -25,8 +25,7 @@ def hold(rig: SerialRig, pressures: np.ndarray, duration: float) -> Iterator[np.
 class ChannelCheck(NamedTuple):
     channel: int  # from 1
     asked: float  # [Pa]
-    at_rest: float  # the sensor's reading [Pa]
-    reached: float  # above that [Pa]
+    reached: float  # above the sensor's reading at rest [Pa]
     problem: str | None
 
 
@@ -37,10 +36,9 @@ def check_channels(rig: SerialRig, pressure: float | None = None) -> Iterator[Ch
     for index, channel in enumerate(channels):
         asked = min(pressure or _LOW_PRESSURE * channel.limit, channel.limit)
         readings, fault = [at_rest], None
+        alone = asked * np.eye(len(channels))[index]
         try:
-            for reading in hold(
-                rig, asked * np.eye(len(channels))[index], 4 * rig.wiring.response_time
-            ):
+            for reading in hold(rig, alone, 4 * rig.wiring.response_time):
                 readings.append(reading)  # one by one, so that a fault leaves those before it
         except BoardFault as error:
             if error.fault not in ("too_low", "too_high"):
@@ -49,7 +47,7 @@ def check_channels(rig: SerialRig, pressure: float | None = None) -> Iterator[Ch
         rig.recover()
         rises = np.median(readings[-20:], axis=0) - at_rest
         problem = _diagnose(index, rises / asked, at_rest[index] / channel.tolerance) or fault
-        yield ChannelCheck(index + 1, asked, float(at_rest[index]), float(rises[index]), problem)
+        yield ChannelCheck(index + 1, asked, float(rises[index]), problem)
 
 
 def _diagnose(index: int, rises: np.ndarray, offset: float) -> str | None:

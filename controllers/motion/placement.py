@@ -25,10 +25,6 @@ _POINTS_A_LAP = 1000
 _LEVELS = (0.4, 0.3, 0.5, 0.2, 0.6)
 
 
-def shape_name(text: str) -> str:
-    return text.lower().removeprefix("figure").lstrip("-_ ").replace("8", "eight")
-
-
 def named_path(
     arm: continuum.Arm,
     shape: str = "circle",
@@ -46,7 +42,7 @@ def named_path(
     [s] the time of a lap. Without a `centre` (3,) [m, world frame], one is found that is within
     reach, under the arm's limits and any lower `limits` (channels,) [Pa].
     """
-    name = shape_name(shape)
+    name = shape.lower().removeprefix("figure").lstrip("-_ ").replace("8", "eight")
     if name not in SHAPES:
         raise InputError(f"there is no path file or shape '{shape}'. {suggest(shape, SHAPES)}")
     size = arm.length / 10 if size is None else size
@@ -82,16 +78,12 @@ def _placements(
     """Centres, axes as columns, and the pressures at the centre."""
     pressures = np.outer(_LEVELS, limits)
     centres, jacobians = tips_and_jacobians(model, pressures)
+    axes, length = np.asarray(model.frame.rotation), sum(model.outline.pieces)
     for centre, pressure in zip(centres, pressures, strict=True):
-        yield centre, np.asarray(model.frame.rotation), pressure
+        yield centre, axes, pressure
     # A wide shape is reached by bending, which draws the tip back toward the base.
-    axes = np.asarray(model.frame.rotation)
     for share in (0.85, 0.6, 1.1):
-        yield (
-            centres[0] - share * size**2 / sum(model.outline.pieces) * axes[:, 2],
-            axes,
-            pressures[0],
-        )
+        yield centres[0] - share * size**2 / length * axes[:, 2], axes, pressures[0]
     # Failing that, the plane in which the tip moves most freely.
     for centre, jacobian, pressure in zip(centres, jacobians, pressures, strict=True):
         yield centre, np.linalg.svd(jacobian * limits)[0], pressure

@@ -21,6 +21,7 @@ from controllers.motion.paths import Path, interpolate
 
 LEAD_IN, LEAD_OUT = 7.0, 2.0  # [s]
 RISE = 3.0  # the part of the lead-in that inflates the arm; feedback settles in the rest [s]
+GUESS = 0.4  # of each limit: where a plan starts its search, with room both ways
 _RUN_UP = 1.0  # time scale on which the lead-in gathers the path's speed [s]
 _RUN_UP_ROOM = 0.25  # on a fast path, shortened to back off by no more than this share of a limit
 _KNOT = 0.025  # [s]
@@ -93,10 +94,10 @@ def plan_path(
     between = interpolate(path.times - path.times[0], times, targets)
     spikes = np.linalg.norm(between - path.points, axis=1)
     for row in np.argsort(-spikes)[: min(100, int((spikes > slack).sum()))]:
-        found = continuum.solve_ik(model, path.points[row], guess=0.4 * limits, limits=limits)
+        found = continuum.solve_ik(model, path.points[row], guess=GUESS * limits, limits=limits)
         check(path.points[row], path.times[row], found.error)
 
-    problem = Problem(model, targets, guess=0.4 * limits, limits=limits, tolerance=slack / 100)
+    problem = Problem(model, targets, guess=GUESS * limits, limits=limits, tolerance=slack / 100)
     pressures = nearest(problem, solved) if saturate else follow(problem, solved).pressures
     pointing = path.directions is not None and has_freedom(path, limits)
     if pointing:
@@ -111,25 +112,30 @@ def plan_path(
             f"{(misses > slack).mean():.0%} of its time. The arm goes as near as it can."
         )
 
-    before = np.linspace(-LEAD_IN, 0, round(LEAD_IN / _KNOT), endpoint=False)
-    after = np.linspace(0, LEAD_OUT, round(LEAD_OUT / _KNOT) + 1)[1:]
-    rising = smoothstep((before + LEAD_IN) / RISE)[:, None] * _coast(
-        pressures[:3], knot, before, limits
-    )
-    falling = smoothstep(1 - after / LEAD_OUT)[:, None] * _coast(
-        pressures[:-4:-1], -knot, after, limits
-    )
-    parts = [
-        _holding(model, before, np.clip(rising, 0, limits)),
-        on_path,
-        _holding(model, after + path.duration, np.clip(falling, 0, limits)),
-    ]
-    plan = Plan(*(np.concatenate([part[field] for part in parts]) for field in range(4)))
+    plan = _from_rest_to_rest(model, on_path, knot, limits)
     if not pointing:
         return plan
     directions = directions_at(model, plan.pressures)
-    warn_if_askew(path, directions[len(before) :][: len(times)], wanted)
+    warn_if_askew(path, directions[plan.times >= 0][: len(times)], wanted)
     return plan._replace(directions=directions)
+
+
+def _from_rest_to_rest(
+    model: continuum.Model, on_path: Plan, knot: float, limits: np.ndarray
+) -> Plan:
+    """With a lead-in and a lead-out. The path's knots are `knot` apart [s]."""
+    before = np.linspace(-LEAD_IN, 0, round(LEAD_IN / _KNOT), endpoint=False)
+    after = np.linspace(0, LEAD_OUT, round(LEAD_OUT / _KNOT) + 1)[1:]
+    arriving = _coast(on_path.pressures[:3], knot, before, limits)
+    leaving = _coast(on_path.pressures[:-4:-1], -knot, after, limits)
+    rising = smoothstep((before + LEAD_IN) / RISE)[:, None] * arriving
+    falling = smoothstep(1 - after / LEAD_OUT)[:, None] * leaving
+    parts = [
+        _holding(model, before, np.clip(rising, 0, limits)),
+        on_path,
+        _holding(model, after + on_path.times[-1], np.clip(falling, 0, limits)),
+    ]
+    return Plan(*(np.concatenate([part[field] for part in parts]) for field in range(4)))
 
 
 def _coast(end: np.ndarray, spacing: float, times: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import continuum
 from continuum.errors import ConvergenceError, InputError, SoftarmError
 from continuum.inverse.atlas import atlas_of
 from controllers.motion.paths import MAX_DURATION, Path
-from controllers.motion.planning import LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
+from controllers.motion.planning import GUESS, LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
 from controllers.rigs.custom import told_as
 
 Source = Callable[[float], ArrayLike | None]
@@ -38,7 +38,7 @@ class Stream:
             raise InputError("the function of targets gave None at time 0, so there is no run.")
         self._times, self._targets = [0.0], [first]
         self._speeds = collections.deque([np.zeros(3)] * _SPEEDS, maxlen=_SPEEDS)
-        start = continuum.solve_ik(model, first, guess=0.4 * limits, limits=limits).pressures
+        start = continuum.solve_ik(model, first, guess=GUESS * limits, limits=limits).pressures
         self._home = self._fill = start / model.limits
         self._shape: np.ndarray | None = None
         self.start, self.end = -LEAD_IN, MAX_DURATION + LEAD_OUT

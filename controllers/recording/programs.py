@@ -76,8 +76,7 @@ def record_calibration(
         # The log must hold the commands that the regulators really got, after a board's slew limit.
         valves = Valves(limits, limits * np.inf if choice.slews is None else choice.slews)
         player = _Player(live, valves, recorder, progress or (lambda _: None), nominal)
-        length = sum(segment.length + segment.cap.length for segment in arm.chain)
-        _probe_channels(player, probes(swing, quick), length)
+        _probe_channels(player, probes(swing, quick), arm.length)
         player.play(main_program(len(limits), swing, quick, player.spent), last=True)
     return continuum.read_log(recorder.path, ("times", "pressures", "tip"))
 
