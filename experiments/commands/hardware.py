@@ -85,9 +85,10 @@ def check(
 
     file, level, results = _rig_file(rig, port), None, []
     if pressure is not None:
-        (level,) = pressures_within(
-            "--pressure", pressure, [min(c.limit for c in file.wiring().channels)]
-        )
+        lowest = min(channel.limit for channel in file.wiring().channels)
+        (level,) = pressures_within("--pressure", pressure, [lowest])
+        if not level:
+            raise InputError("--pressure: must be above zero.")
     with _opened(file) as live:
         for result in check_channels(live, level):
             results.append(result)

@@ -123,6 +123,12 @@ def test_the_hardware_commands(softarm):
     assert "has 9 channels, but the arm has 3" in mismatch.err
 
 
+def test_a_check_at_no_pressure_is_refused_before_the_port_is_opened(softarm):
+    refused = softarm("check", EXAMPLE, "--pressure", 0, "--port", "no-such-port")
+    assert refused.status == 2
+    assert "--pressure: must be above zero" in refused.err
+
+
 @pytest.mark.slow
 def test_tracking_through_the_firmware_is_as_good_as_on_the_sim_rig(softarm):
     arguments = "track", continuum.example_file(), "circle", "--laps", "1", "--json", "--rig"
