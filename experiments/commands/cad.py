@@ -51,18 +51,28 @@ fibres = false
 
 def cad(
     output: Annotated[Path, typer.Option("--output", "-o", help="The arm file to write.")],
-    file: Annotated[Path | None, typer.Argument(help="A STEP file, or a gmsh .msh file.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A STEP file, or a gmsh .msh file.")
+    ] = None,
     example: Annotated[str | None, typer.Option(help="In place of FILE: pneunet.")] = None,
     material: Annotated[
         str | None, typer.Option(help="A silicone. Default: dragon-skin-30, or the example's.")
     ] = None,
     max_pressure: Annotated[
-        str | None, typer.Option(help="Of every cavity. Default: 50 kPa, or the example's.")
+        str | None, typer.Option(help="Of every cavity, in kPa. Default: 50, or the example's.")
     ] = None,
     mount: Annotated[
         str, typer.Option(help="hanging, upright, horizontal or weightless.")
     ] = "hanging",
-    unit: Annotated[str, typer.Option(help="Of a .msh file. STEP is always read in mm.")] = "mm",
+    unit: Annotated[
+        str,
+        typer.Option(
+            "--length-unit",
+            "--unit",
+            metavar="UNIT",
+            help="Of a .msh file, or to correct a STEP file's.",
+        ),
+    ] = "mm",
     flip: Annotated[bool, typer.Option("--flip", help="Take the other end as the base.")] = False,
     as_json: Json = False,
     overwrite: Overwrite = False,

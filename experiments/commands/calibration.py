@@ -14,7 +14,8 @@ from experiments.commands.imports import ImportFlags, with_import_flags
 from experiments.commands.options import RIG_HELP, ArmFile, Json, Overwrite, Seed, Sensor
 from experiments.commands.outputs import check_output, mark_as_output
 
-Logs = Annotated[list[Path] | None, typer.Argument(help="Logs of this arm, or trackers' exports.")]
+_LOGS_HELP = "Logs of this arm, or trackers' exports."
+Logs = Annotated[list[Path] | None, typer.Argument(metavar="[LOG]...", help=_LOGS_HELP)]
 RecordOn = Annotated[str | None, typer.Option("--rig", help=f"Record a log first, on: {RIG_HELP}")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The fitted arm file to write.")]
 
@@ -76,7 +77,7 @@ def calibrate(
 def validate(
     imports: ImportFlags,
     arm_file: ArmFile,
-    logs: Annotated[list[Path], typer.Argument(help="Logs of this arm, or trackers' exports.")],
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help=_LOGS_HELP)],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="An HTML report to write.")
     ] = None,

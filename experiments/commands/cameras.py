@@ -19,19 +19,30 @@ if TYPE_CHECKING:
     from controllers.vision.setup.boards import Board
 
 SensorsFile = Annotated[Path, typer.Argument(metavar="FILE", help="A rig file, or one of sensors.")]
-Squares = Annotated[str, typer.Option("--board", help="The ChArUco board's squares.")]
-Square = Annotated[str, typer.Option(help="The side of one, as printed.")]
+Squares = Annotated[
+    str, typer.Option("--board", help="The ChArUco board's squares, across and down.")
+]
+Square = Annotated[str, typer.Option(help="The side of one square as printed, in mm.")]
 Ros = Annotated[bool, typer.Option("--ros", help="Write ROS's camera_info, not OpenCV's layout.")]
-LensFiles = Annotated[list[Path], typer.Option("--output", "-o", help="One for each camera.")]
+LensFiles = Annotated[
+    list[Path],
+    typer.Option("--output", "-o", help="The calibration file to write. One for each camera."),
+]
 
 
 def print_sheets(
     sensors: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Whose markers. Default: the manual's.")
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="A rig file, or one of sensors. Default: a cube and a base."
+        ),
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("markers.pdf"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PDF file to write.")] = Path(
+        "markers.pdf"
+    ),
     squares: Squares = "7x9",
     square: Square = "25",
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the markers and a calibration board as a PDF, at true scale."""
@@ -43,22 +54,29 @@ def print_sheets(
     table = _camera_in(sensors or EXAMPLE)
     write_atomically(output, sheets(targets_of(table), _board(squares, square, None)))
     mark_as_output(output)
-    print(f"Wrote {output}. Print it at 100%, on matt paper.")
+    text = f"Wrote {output}. Print it at 100%, on matt paper."
+    show_result({"output": str(output)}, text, as_json)
 
 
 def calibrate(
     sources: Annotated[
         list[str],
-        typer.Argument(help="One or two: a camera's number, a video, a folder, 'l*.jpg'."),
+        typer.Argument(
+            metavar="SOURCE...", help="One or two: a camera's number, a video, a folder, 'l*.jpg'."
+        ),
     ],
     outputs: LensFiles,
     squares: Squares = "7x9",
     square: Square = "25",
     chessboard: Annotated[
-        str | None, typer.Option(help="A plain board's inner corners: 9x6.")
+        str | None, typer.Option(help="A plain board's inner corners, like 9x6.")
     ] = None,
-    resolution: Annotated[str, typer.Option(help="Asked of a live camera.")] = "1280x720",
-    views: Annotated[int, typer.Option(min=5, max=200, help="The most to take.")] = 25,
+    resolution: Annotated[
+        str, typer.Option(help="Asked of a live camera, in pixels.")
+    ] = "1280x720",
+    views: Annotated[
+        int, typer.Option(min=5, max=200, help="The most views of the board to use.")
+    ] = 25,
     ros: Ros = False,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -92,7 +110,11 @@ def calibrate(
         }
         for fit in fits
     ]
-    values: dict[str, Any] = {"cameras": cameras}
+    values: dict[str, Any] = {
+        "cameras": cameras,
+        "outputs": list(map(str, outputs)),
+        "picture": str(picture),
+    }
     lines = [
         f"{source}: focal length {fit.lens.matrix[0, 0]:.1f} px, from {len(fit.view_errors)} views "
         f"that cover {fit.coverage:.0%} of the image. Reprojection error {fit.error:.2f} px RMS."
@@ -112,9 +134,13 @@ def calibrate(
 
 
 def convert(
-    files: Annotated[list[Path], typer.Argument(help="One camera's calibration, or a pair's two.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="One camera's calibration, or a pair's two."),
+    ],
     outputs: LensFiles,
     ros: Ros = False,
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Rewrite calibration files in OpenCV's layout, or in ROS's."""
@@ -126,13 +152,16 @@ def convert(
     write_lenses([read_lens(file) for file in files], outputs, ros=ros)
     for path in outputs:
         mark_as_output(path)
-    print(f"Wrote {', '.join(map(str, outputs))}.")
+    names = list(map(str, outputs))
+    show_result({"outputs": names}, f"Wrote {', '.join(names)}.", as_json)
 
 
 def preview(
     sensors: SensorsFile,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("preview.png"),
-    duration: Annotated[str, typer.Option(help="How long to watch.")] = "3",
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")] = Path(
+        "preview.png"
+    ),
+    duration: Annotated[str, typer.Option(help="How long to watch, in s.")] = "3",
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -177,9 +206,15 @@ def preview(
 
 def log(
     sensors: SensorsFile,
-    sources: Annotated[list[str], typer.Argument(help="For each camera: a video, or a folder.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="For each camera: a video, or a folder."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The log to write.")],
-    rate: Annotated[float | None, typer.Option(min=0.01, help="In Hz. Images need it.")] = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.01, help="Of the frames, in Hz. Images need it.")
+    ] = None,
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Track the markers through a video, and write their positions as a log."""
@@ -215,7 +250,8 @@ def log(
         continuum.Log(np.array(times), tip=tip, quaternions=turns, markers=tracks), output
     )
     mark_as_output(output)
-    print(f"The tip was seen in {seen:.0%} of {len(times)} frames. Wrote {output}.")
+    text = f"The tip was seen in {seen:.0%} of {len(times)} frames. Wrote {output}."
+    show_result({"rows": len(times), "seen": float(seen), "output": str(output)}, text, as_json)
 
 
 def _camera_in(file: Path) -> "SensorTable":

@@ -17,7 +17,10 @@ from experiments.commands.outputs import check_output, mark_as_output
 def convert(
     imports: ImportFlags,
     export: Annotated[
-        Path, typer.Argument(help="From Motive, Vicon, Qualisys or NDI; C3D, .mat, .xlsx or CSV.")
+        Path,
+        typer.Argument(
+            metavar="EXPORT", help="From Motive, Vicon, Qualisys or NDI; C3D, .mat, .xlsx or CSV."
+        ),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The log to write. Without it, a list.")

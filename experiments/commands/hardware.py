@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,9 +20,13 @@ if TYPE_CHECKING:
     from controllers.hardware.rig_file import RigFile
     from controllers.hardware.serial_rig import SerialRig
 
+_EMULATED = (LOCKSTEP, REAL_TIME)
 RigName = Annotated[str, typer.Argument(metavar="RIG", help="A rig file, or emulated.")]
-Board = Annotated[str, typer.Option(help="mega or uno.")]
-PortName = Annotated[str | None, typer.Option("--port", help="Default: the only Arduino.")]
+Board = Annotated[str, typer.Option(help="The Arduino: mega or uno.")]
+PortName = Annotated[
+    str | None,
+    typer.Option("--port", help="The serial port. Default: a rig file's, or the only Arduino."),
+]
 
 
 def ports(as_json: Json = False) -> None:
@@ -34,7 +39,10 @@ def ports(as_json: Json = False) -> None:
 
 def build(
     board: Board = "mega",
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .hex file.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .hex file to write.")
+    ] = None,
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Compile the firmware."""
@@ -46,19 +54,23 @@ def build(
     if output:
         write_atomically(output, image.read_bytes())
         mark_as_output(output)
-    print(f"Image: {output or image}\nSketch for the Arduino IDE: {SKETCH / 'softarm_board.ino'}")
+    values = {"output": str(output or image), "sketch": str(SKETCH / "softarm_board.ino")}
+    text = "Image: {output}\nSketch for the Arduino IDE: {sketch}".format(**values)
+    show_result(values, text, as_json)
 
 
-def flash(board: Board = "mega", port: PortName = None) -> None:
+def flash(board: Board = "mega", port: PortName = None, as_json: Json = False) -> None:
     """Compile the firmware and write it to the board."""
     say(f"Building and flashing for the {board}")
-    print(f"Flashed and verified {firmware.flash(board, port)}. Next: softarm check rig.toml")
+    device = firmware.flash(board, port)
+    text = f"Flashed and verified {device}. Next: softarm check rig.toml"
+    show_result({"port": device}, text, as_json)
 
 
 def _rig_file(name: str, port: str | None) -> "RigFile":
     from controllers.hardware.rig_file import EXAMPLE, load_rig
 
-    if name.lower() in (LOCKSTEP, REAL_TIME):
+    if name.lower() in _EMULATED:
         name, port = str(EXAMPLE), name.lower()
     file = load_rig(name)
     return file.model_copy(update={"port": port or file.port})
@@ -69,14 +81,21 @@ def _opened(file: "RigFile") -> contextlib.AbstractContextManager["SerialRig"]:
     from controllers.hardware.serial_rig import SerialRig
     from controllers.rigs.session import opened
 
-    if file.port in (LOCKSTEP, REAL_TIME):
+    if file.port in _EMULATED:
         return opened(lambda: EmulatedRig(file.wiring(), real_time=file.port == REAL_TIME))
     return opened(lambda: SerialRig(file.wiring(), file.port))
 
 
+def _tell(line: str, as_json: bool) -> None:
+    """A result as it comes. With --json, standard output is kept for the one object."""
+    print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
+
+
 def check(
     rig: RigName,
-    pressure: Annotated[str | None, typer.Option(help="Default: 15% of each limit.")] = None,
+    pressure: Annotated[
+        str | None, typer.Option(help="To try, in kPa. Default: 15% of each limit.")
+    ] = None,
     port: PortName = None,
     as_json: Json = False,
 ) -> None:
@@ -92,9 +111,10 @@ def check(
     with _opened(file) as live:
         for result in check_channels(live, level):
             results.append(result)
-            (say if as_json else print)(
+            _tell(
                 f"p{result.channel}: asked {result.asked / 1e3:.1f} kPa, reached "
-                f"{result.reached / 1e3:.1f} kPa: {result.problem or 'good'}"
+                f"{result.reached / 1e3:.1f} kPa: {result.problem or 'good'}",
+                as_json,
             )
     failed = [f"p{result.channel}" for result in results if result.problem]
     channels = [
@@ -109,9 +129,12 @@ def check(
 
 def set_pressures(
     rig: RigName,
-    pressures: Annotated[str, typer.Option(help="One for each channel, like 20,0,0.")],
-    duration: Annotated[str | None, typer.Option(help="Default: until Ctrl-C.")] = None,
+    pressures: Annotated[str, typer.Option(help="One for each channel, in kPa, like 20,0,0.")],
+    duration: Annotated[
+        str | None, typer.Option(help="How long to hold, in s. Default: until Ctrl-C.")
+    ] = None,
     port: PortName = None,
+    as_json: Json = False,
 ) -> None:
     """Hold pressures by hand, then vent."""
     import numpy as np
@@ -127,26 +150,29 @@ def set_pressures(
         say("Holding. Ctrl-C vents.")
         for count, measured in enumerate(hold(live, np.array(wanted), seconds), 1):
             if count % 50 == 0:
-                print(f"{listed(measured / 1e3, 1)} kPa", flush=True)
-    print("Vented.")
+                _tell(f"{listed(measured / 1e3, 1)} kPa", as_json)
+    show_result({"pressures_kpa": (measured / 1e3).tolist()}, "Vented.", as_json)
 
 
 def vent(
-    rig: Annotated[str | None, typer.Argument(help="A rig file, for its port.")] = None,
+    rig: Annotated[
+        str | None, typer.Argument(metavar="[RIG]", help="A rig file, for its port.")
+    ] = None,
     port: PortName = None,
+    as_json: Json = False,
 ) -> None:
     """Open every exhaust now, even during another program's run."""
     from firmware.driver import Driver, WallClock
 
-    emulated = (LOCKSTEP, REAL_TIME)
-    if rig and not port and rig.lower() not in emulated:
+    if rig and not port and rig.lower() not in _EMULATED:
         from continuum.files.schema import read_toml
 
         # Only the port is read, so that no other mistake in the file can stand in the way.
         port = next((str(v) for key, v in read_toml(rig).items() if key.lower() == "port"), None)
-    if (port or rig or "").lower() in emulated:
-        print("An emulated board lives only as long as its run, so there is nothing to vent.")
+    if (port or rig or "").lower() in _EMULATED:
+        text = "An emulated board lives only as long as its run, so there is nothing to vent."
+        show_result({"vented": False}, text, as_json)
         return
     with contextlib.closing(Port(find_port(port), exclusive=False)) as line:
         Driver(line, WallClock()).vent()
-    print("Vented.")
+    show_result({"vented": True}, "Vented.", as_json)

@@ -15,7 +15,8 @@ _DENSITY = "1070 kg/m^3"  # a tensile test cannot tell it
 
 def fit_material(
     test_file: Annotated[
-        Path, typer.Argument(metavar="TEST.csv", help="Strain and stress in uniaxial tension.")
+        Path,
+        typer.Argument(metavar="TEST.csv", help="Strain and stress in uniaxial tension."),
     ],
     law: Annotated[str, typer.Option(help="neo-hookean, mooney-rivlin or yeoh.")] = "neo-hookean",
     max_strain: Annotated[

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 _Pressures = Annotated[
     str | None,
-    typer.Option(help="One for each channel, like 80,0,0. Default: channel 1 at its limit."),
+    typer.Option(
+        help="One for each channel, in kPa, like 80,0,0. Default: channel 1 at its limit."
+    ),
 ]
 
 
@@ -41,7 +43,8 @@ def sweep(
     steps: Annotated[int, typer.Option(min=1, max=1000, help="Even steps up from zero.")] = 8,
     mesh: MeshName = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A folder. Default: ARM's name and -fem.")
+        Path | None,
+        typer.Option("--output", "-o", help="The folder to write. Default: ARM's name and -fem."),
     ] = None,
     as_json: Json = False,
     overwrite: Overwrite = False,

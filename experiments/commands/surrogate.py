@@ -23,7 +23,7 @@ def surrogate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The arm file to write.")],
     mesh: MeshName = None,
     walks: Annotated[
-        int, typer.Option(min=1, max=500, help="Of six solves, for each kind of segment.")
+        int, typer.Option(min=1, max=500, help="Walks of six solves, for each kind of segment.")
     ] = 8,
     checks: Annotated[
         int, typer.Option(min=0, max=500, help="Solves of the whole arm, to validate on.")

@@ -123,6 +123,12 @@ def test_the_hardware_commands(softarm):
     assert "has 9 channels, but the arm has 3" in mismatch.err
 
 
+def test_set_and_vent_print_one_json_object(softarm):
+    held = softarm("set", "emulated", "--duration", 0.5, "--pressures", "50" + ",0" * 8, "--json")
+    assert json.loads(held.out)["pressures_kpa"][0] == pytest.approx(50, abs=1.5)
+    assert json.loads(softarm("vent", "emulated", "--json").out) == {"vented": False}
+
+
 def test_a_check_at_no_pressure_is_refused_before_the_port_is_opened(softarm):
     refused = softarm("check", EXAMPLE, "--pressure", 0, "--port", "no-such-port")
     assert refused.status == 2

@@ -253,7 +253,8 @@ def test_preview_and_log_of_a_video(softarm, scene):
     shown = json.loads(softarm("camera", "preview", "sensors.toml", "--json").out)
     assert shown["rate_hz"] == pytest.approx(25)
     assert 0 < shown["targets"]["tip"]["noise_mm"] < 1
-    assert softarm("camera", "log", "sensors.toml", "v.avi", "-o", "tip.csv").status == 0
+    logged = softarm("camera", "log", "sensors.toml", "v.avi", "-o", "tip.csv", "--json")
+    assert (logged.status, json.loads(logged.out)["rows"]) == (0, 30)
     log = continuum.read_log("tip.csv")
     np.testing.assert_allclose(log.times, np.arange(30) / 25)
     np.testing.assert_allclose(
