@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from continuum.poses import Backbone
 
+_FILES = ("sweep.csv", "backbone.csv", "arm.vtu", "stress.png", "curve.png")
 _Pressures = Annotated[
     str | None,
     typer.Option(
@@ -51,12 +52,11 @@ def sweep(
 ) -> None:
     """Inflate the arm as a 3-D solid, and find its bend, stretch and stress."""
     world, folder = join_ranks(), output or Path(f"{arm_file.stem}-fem")
-    from experiments.commands.solid_results import FILES, summary, write_sweep
-
+    files = [folder / name for name in _FILES]
     with together(world):
         arm, applied, pull = _read_case(arm_file, pressures, force, mesh)
-        for name in FILES if world.rank == 0 else ():
-            check_output(folder / name, [arm_file], overwrite)
+        for file in files if world.rank == 0 else ():
+            check_output(file, [arm_file], overwrite)
 
     shares = [step / steps for step in range(steps + 1)] if applied.any() else [1.0]
     solutions: list[fem.Solution] = []
@@ -79,10 +79,12 @@ def sweep(
 
     with together(world):
         if solutions and world.rank == 0:
-            write_sweep(folder, arm, solutions, unstable=status == "unstable")
+            from experiments.commands.solid_results import summary, write_sweep
+
+            write_sweep(files, arm, solutions, unstable=status == "unstable")
             values, text = summary(solutions[-1])
             values |= {"status": status, "rows": len(solutions), "output": str(folder)}
-            show_result(values, f"{text}\nWrote {', '.join(FILES)} to {folder}.", as_json)
+            show_result(values, f"{text}\nWrote {', '.join(_FILES)} to {folder}.", as_json)
     if stop:
         raise stop
     if status == "interrupted":

@@ -16,8 +16,6 @@ from experiments.commands.console import listed
 from experiments.commands.outputs import mark_as_output
 from fem.results import paraview, pictures
 
-FILES = ("sweep.csv", "backbone.csv", "arm.vtu", "stress.png", "curve.png")
-
 
 def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
     values = {
@@ -49,8 +47,10 @@ def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
 
 
 def write_sweep(
-    folder: Path, arm: continuum.Arm, solutions: list["fem.Solution"], *, unstable: bool
+    files: list[Path], arm: continuum.Arm, solutions: list["fem.Solution"], *, unstable: bool
 ) -> None:
+    """`files` are for the steps, the last backbone, ParaView, and the stress and curve pictures."""
+
     def stacked(field: str) -> np.ndarray:
         return np.array([getattr(solution, field) for solution in solutions])
 
@@ -62,7 +62,7 @@ def write_sweep(
     last, poses = solutions[-1], solutions[-1].backbone
     backbone = {"s [mm]": np.linspace(0, last.mesh.length * 1e3, len(poses.positions))}
     backbone |= continuum.Log(None, None, poses.positions, quaternions=poses.quaternions).columns()
-    table, poses_file, vtu, stress, curve = (folder / name for name in FILES)
+    table, poses_file, vtu, stress, curve = files
     # Each is marked at once, so that a second Ctrl-C leaves none that looks like the user's.
     for path, columns in ((table, steps), (poses_file, backbone)):
         write_atomically(path, format_columns(columns))
