@@ -1,7 +1,6 @@
 """Gathering views of a board: from live cameras, videos or photographs."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -32,15 +31,11 @@ def gather_views(
         raise InputError(
             f"the two cameras have {min(counts)} and {max(counts)} pictures. Give them in pairs."
         )
-    if live:
-        say("Hold the board still in a new place each time: near the edges too, and tilted.")
     sizes = [size] * len(sources)
     views: list[list[Corners]] = []
     with contextlib.closing(moments(sources, sizes)) as every:
-        timely = itertools.takewhile(lambda moment: not live or moment[1] < _LIVE_TIME, every)
-        for found, shapes in _new_places(
-            (images for images, _ in timely), board, moving=not photos
-        ):
+        frames = _guided(every, say) if live else (images for images, _ in every)
+        for found, shapes in _new_places(frames, board, moving=not photos):
             if views and shapes != sizes:
                 raise InputError(
                     f"{sources[0]}: the images differ in size. Keep to one resolution."
@@ -52,6 +47,18 @@ def gather_views(
                 if len(views) == most:
                     break
     return views[:: max(math.ceil(len(views) / most), 1)], sizes
+
+
+def _guided(
+    live: Iterable[tuple[list[np.ndarray], float]], say: Callable[[str], None]
+) -> Iterator[list[np.ndarray]]:
+    """The images until time is up. The user is told what to do once the cameras work."""
+    for index, (images, time) in enumerate(live):
+        if index == 0:
+            say("Hold the board still in a new place each time: near the edges too, and tilted.")
+        if time >= _LIVE_TIME:
+            return
+        yield images
 
 
 def _new_places(
