@@ -1,9 +1,11 @@
 """Where frames come from: a device, a video file, or a folder of images."""
 
+import contextlib
+import itertools
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,10 @@ class Frame(NamedTuple):
     time: float  # [s]
 
 
+def as_grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+
+
 def device_of(source: int | str) -> int | str | None:
     """A camera's number or device path. None for a file or a folder."""
     if isinstance(source, int) or source.isdecimal():
@@ -34,10 +40,10 @@ def device_of(source: int | str) -> int | str | None:
 def image_files(source: str) -> list[Path]:
     """Of a folder or of a pattern like photos/left*.jpg, with the numbers in names in order."""
     path = Path(source)
-    is_pattern = not path.exists() and bool(set("*?[") & set(path.name))
-    found = (
-        path.parent.glob(path.name) if is_pattern else path.glob("*") if path.is_dir() else [path]
-    )
+    if not path.exists() and set("*?[") & set(path.name):
+        found = list(path.parent.glob(path.name))
+    else:
+        found = list(path.glob("*")) if path.is_dir() else [path]
     files = [file for file in found if file.suffix.lower() in _IMAGES]
     return sorted(
         files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.lower())
@@ -62,9 +68,8 @@ def recorded(source: str, rate: float | None = None) -> Iterator[Frame]:
     try:
         while (grabbed := video.read())[0]:
             # A phone's rate varies, so each frame's own time is used.
-            yield Frame(
-                grabbed[1], index / rate if rate else video.get(cv2.CAP_PROP_POS_MSEC) / 1e3
-            )
+            when = index / rate if rate else video.get(cv2.CAP_PROP_POS_MSEC) / 1e3
+            yield Frame(grabbed[1], when)
             index += 1
     finally:
         video.release()
@@ -161,3 +166,38 @@ class Capture:
                 return
             yield frame.image
         raise RigError(f"{self.name}: has ended.")
+
+
+@contextlib.contextmanager
+def captured(
+    sources: Sequence[int | str], sizes: Sequence[tuple[int, int]], rate: float | None
+) -> Iterator[Callable[[], tuple[list[np.ndarray], float]]]:
+    """Yields a function that waits for the newest image of each source, and gives their time."""
+    with contextlib.ExitStack() as stack:
+        captures = [
+            stack.enter_context(contextlib.closing(Capture(source, size, rate)))
+            for source, size in zip(sources, sizes, strict=True)
+        ]
+
+        def newest() -> tuple[list[np.ndarray], float]:
+            frames = [capture.next() for capture in captures]
+            return [frame.image for frame in frames], sum(f.time for f in frames) / len(frames)
+
+        yield newest
+
+
+def moments(
+    sources: Sequence[int | str], sizes: Sequence[tuple[int, int]], rate: float | None = None
+) -> Generator[tuple[list[np.ndarray], float], None, None]:
+    """Each source's image and the time from the first [s]: all of a recording, or the newest live.
+
+    `sizes` [px] are asked of live cameras, which stay open until the generator is closed.
+    """
+    if device_of(sources[0]) is None:
+        for frames in zip(*(recorded(str(source), rate) for source in sources), strict=False):
+            yield [frame.image for frame in frames], frames[0].time
+        return
+    with captured(sources, sizes, rate) as newest:
+        first = newest()
+        for images, now in itertools.chain([first], iter(newest, None)):
+            yield images, now - first[1]

@@ -1,10 +1,7 @@
 """The camera commands: print, calibrate, convert, preview and log."""
 
-import contextlib
-import itertools
 import re
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,47 +19,64 @@ if TYPE_CHECKING:
     from controllers.vision.setup.boards import Board
 
 SensorsFile = Annotated[Path, typer.Argument(metavar="FILE", help="A rig file, or one of sensors.")]
-Squares = Annotated[str, typer.Option("--board", help="The ChArUco board's squares.")]
-Square = Annotated[str, typer.Option(help="The side of one, as printed.")]
+Squares = Annotated[
+    str, typer.Option("--board", help="The ChArUco board's squares, across and down.")
+]
+Square = Annotated[str, typer.Option(help="The side of one square as printed, in mm.")]
 Ros = Annotated[bool, typer.Option("--ros", help="Write ROS's camera_info, not OpenCV's layout.")]
-LensFiles = Annotated[list[Path], typer.Option("--output", "-o", help="One for each camera.")]
-_LIVE_TIME = 300.0  # that calibration waits for its views [s]
+LensFiles = Annotated[
+    list[Path],
+    typer.Option("--output", "-o", help="The calibration file to write. One for each camera."),
+]
 
 
 def print_sheets(
     sensors: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Whose markers. Default: the manual's.")
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="A rig file, or one of sensors. Default: a cube and a base."
+        ),
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("markers.pdf"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PDF file to write.")] = Path(
+        "markers.pdf"
+    ),
     squares: Squares = "7x9",
     square: Square = "25",
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the markers and a calibration board as a PDF, at true scale."""
     from controllers.sensors.tables import EXAMPLE
+    from controllers.vision.markers.targets import targets_of
     from controllers.vision.setup.printing import sheets
-    from controllers.vision.targets import targets_of
 
     check_output(output, [sensors], overwrite)
     table = _camera_in(sensors or EXAMPLE)
     write_atomically(output, sheets(targets_of(table), _board(squares, square, None)))
     mark_as_output(output)
-    print(f"Wrote {output}. Print it at 100%, on matt paper.")
+    text = f"Wrote {output}. Print it at 100%, on matt paper."
+    show_result({"output": str(output)}, text, as_json)
 
 
 def calibrate(
     sources: Annotated[
         list[str],
-        typer.Argument(help="One or two: a camera's number, a video, a folder, 'l*.jpg'."),
+        typer.Argument(
+            metavar="SOURCE...", help="One or two: a camera's number, a video, a folder, 'l*.jpg'."
+        ),
     ],
     outputs: LensFiles,
     squares: Squares = "7x9",
     square: Square = "25",
     chessboard: Annotated[
-        str | None, typer.Option(help="A plain board's inner corners: 9x6.")
+        str | None, typer.Option(help="A plain board's inner corners, like 9x6.")
     ] = None,
-    resolution: Annotated[str, typer.Option(help="Asked of a live camera.")] = "1280x720",
-    views: Annotated[int, typer.Option(min=5, max=200, help="The most to take.")] = 25,
+    resolution: Annotated[
+        str, typer.Option(help="Asked of a live camera, in pixels.")
+    ] = "1280x720",
+    views: Annotated[
+        int, typer.Option(min=5, max=200, help="The most views of the board to use.")
+    ] = 25,
     ros: Ros = False,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -70,7 +84,8 @@ def calibrate(
     """Calibrate one camera or a pair, live or from pictures of the board."""
     import numpy as np
 
-    from controllers.vision.lens import write_lenses
+    from controllers.vision.lens_files import write_lenses
+    from controllers.vision.setup.board_views import gather_views
     from controllers.vision.setup.lens_fit import fit_lens, fit_pair
     from experiments.reports.cameras import lens_figure
     from experiments.reports.figures import png
@@ -79,7 +94,8 @@ def calibrate(
     board, picture = _board(squares, square, chessboard), outputs[0].with_suffix(".png")
     for path in (*outputs, picture):
         check_output(path, [Path(source) for source in sources], overwrite)
-    moments, sizes = _views(sources, board, _counts("--resolution", resolution, 10_000), views)
+    size = _counts("--resolution", resolution, 10_000)
+    moments, sizes = gather_views(sources, board, size, views, say)
     fits = [
         fit_lens([moment[index] for moment in moments], sizes[index], board, source)
         for index, source in enumerate(sources)
@@ -94,7 +110,11 @@ def calibrate(
         }
         for fit in fits
     ]
-    values: dict[str, Any] = {"cameras": cameras}
+    values: dict[str, Any] = {
+        "cameras": cameras,
+        "outputs": list(map(str, outputs)),
+        "picture": str(picture),
+    }
     lines = [
         f"{source}: focal length {fit.lens.matrix[0, 0]:.1f} px, from {len(fit.view_errors)} views "
         f"that cover {fit.coverage:.0%} of the image. Reprojection error {fit.error:.2f} px RMS."
@@ -113,51 +133,18 @@ def calibrate(
     show_result(values, "\n".join(lines), as_json)
 
 
-def _views(
-    sources: list[str], board: "Board", size: tuple[int, int], most: int
-) -> tuple[list, list]:
-    """The corners that each camera saw at each moment, and the cameras' image sizes."""
-    from controllers.sensors.camera import captured
-    from controllers.vision.frames import device_of, image_files, recorded
-    from controllers.vision.setup.lens_fit import views_in
-
-    live, photos = device_of(sources[0]) is not None, bool(image_files(sources[0]))
-    if len(counts := {len(image_files(source)) for source in sources}) > 1:
-        raise InputError(
-            f"the two cameras have {min(counts)} and {max(counts)} pictures. Give them in pairs."
-        )
-    sizes, deadline = [size] * len(sources), time.monotonic() + _LIVE_TIME
-    moments: list[Any] = []
-    with contextlib.ExitStack() as stack:
-        if live:
-            newest = stack.enter_context(captured(sources, sizes, None))
-            say("Hold the board still in a new place each time: near the edges too, and tilted.")
-            frames: Any = iter(lambda: newest()[0] if time.monotonic() < deadline else None, None)
-        else:
-            every = zip(*map(recorded, sources), strict=False)
-            frames = ([frame.image for frame in moment] for moment in every)
-        for found, shapes in views_in(frames, board, moving=not photos):
-            if moments and shapes != sizes:
-                raise InputError(
-                    f"{sources[0]}: the images differ in size. Keep to one resolution."
-                )
-            moments.append(found)
-            sizes = shapes
-            if live:
-                say(f"view {len(moments)} of {most}")
-            if live and len(moments) == most:
-                break
-    return moments[:: max(-(-len(moments) // most), 1)], sizes
-
-
 def convert(
-    files: Annotated[list[Path], typer.Argument(help="One camera's calibration, or a pair's two.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="One camera's calibration, or a pair's two."),
+    ],
     outputs: LensFiles,
     ros: Ros = False,
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Rewrite calibration files in OpenCV's layout, or in ROS's."""
-    from controllers.vision.lens import read_lens, write_lenses
+    from controllers.vision.lens_files import read_lens, write_lenses
 
     _check_pairing(files, outputs)
     for path in outputs:
@@ -165,18 +152,22 @@ def convert(
     write_lenses([read_lens(file) for file in files], outputs, ros=ros)
     for path in outputs:
         mark_as_output(path)
-    print(f"Wrote {', '.join(map(str, outputs))}.")
+    names = list(map(str, outputs))
+    show_result({"outputs": names}, f"Wrote {', '.join(names)}.", as_json)
 
 
 def preview(
     sensors: SensorsFile,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("preview.png"),
-    duration: Annotated[str, typer.Option(help="How long to watch.")] = "3",
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")] = Path(
+        "preview.png"
+    ),
+    duration: Annotated[str, typer.Option(help="How long to watch, in s.")] = "3",
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Show what the camera detects, with its noise, its rate, and advice. Keep the arm still."""
     from controllers.sensors.camera import tracker_for
+    from controllers.vision.frames import moments
     from controllers.vision.setup.preview import Preview
 
     table, seconds = _camera_in(sensors), quantities("--duration", duration, "time", 1)[0]
@@ -188,7 +179,9 @@ def preview(
         write_atomically(output, watched.picture())
         mark_as_output(output)
 
-    for images, now in _moments(table, [view.lens.size for view in tracker.views]):
+    for images, now in moments(
+        table.source, [view.lens.size for view in tracker.views], table.rate
+    ):
         began = time.perf_counter()
         found = tracker.sightings(images, now)
         watched.add(images, now, time.perf_counter() - began, found)
@@ -213,22 +206,26 @@ def preview(
 
 def log(
     sensors: SensorsFile,
-    sources: Annotated[list[str], typer.Argument(help="For each camera: a video, or a folder.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="For each camera: a video, or a folder."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The log to write.")],
-    rate: Annotated[float | None, typer.Option(min=0.01, help="In Hz. Images need it.")] = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.01, help="Of the frames, in Hz. Images need it.")
+    ] = None,
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Track the markers through a video, and write their positions as a log."""
     import numpy as np
 
     from controllers.sensors.camera import tracker_for
-    from controllers.vision.frames import device_of, image_files
+    from controllers.vision.frames import device_of, image_files, moments
 
-    table = _camera_in(sensors)
-    table = table.model_copy(update={"source": tuple(sources), "rate": rate})
-    if len(sources) != len(table.calibration) or any(
-        device_of(each) is not None for each in sources
-    ):
+    table = _camera_in(sensors).model_copy(update={"source": tuple(sources)})
+    live = any(device_of(source) is not None for source in sources)
+    if live or len(sources) != len(table.calibration):
         raise InputError(
             f"give {len(table.calibration)} recording(s), one for each camera of {sensors}."
         )
@@ -236,7 +233,7 @@ def log(
         raise InputError(f"{sources[0]}: images carry no times. Give their --rate.")
     check_output(output, [sensors, *map(Path, sources)], overwrite)
     tracker, times, rows = tracker_for(table), [], []
-    for images, now in _moments(table, []):
+    for images, now in moments(sources, [], rate):
         times.append(now)
         rows.append({each.what: each.value for each in tracker.sightings(images, now)})
         if len(times) % 500 == 0:
@@ -253,23 +250,8 @@ def log(
         continuum.Log(np.array(times), tip=tip, quaternions=turns, markers=tracks), output
     )
     mark_as_output(output)
-    print(f"The tip was seen in {seen:.0%} of {len(times)} frames. Wrote {output}.")
-
-
-def _moments(table: "SensorTable", sizes: list[tuple[int, int]]) -> Iterator[tuple[list, float]]:
-    """Each camera's image and the time from the first [s]: every one of a recording, or live."""
-    from controllers.sensors.camera import captured
-    from controllers.vision.frames import device_of, recorded
-
-    if device_of(table.source[0]) is None:
-        recordings = (recorded(str(source), table.rate) for source in table.source)
-        for frames in zip(*recordings, strict=False):
-            yield [frame.image for frame in frames], frames[0].time
-        return
-    with captured(table.source, sizes, table.rate) as newest:
-        first = newest()
-        for images, now in itertools.chain([first], iter(newest, None)):
-            yield images, now - first[1]
+    text = f"The tip was seen in {seen:.0%} of {len(times)} frames. Wrote {output}."
+    show_result({"rows": len(times), "seen": float(seen), "output": str(output)}, text, as_json)
 
 
 def _camera_in(file: Path) -> "SensorTable":

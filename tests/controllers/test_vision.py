@@ -16,11 +16,12 @@ from scipy.spatial.transform import Rotation
 import continuum
 from controllers.sensors.tables import EXAMPLE, FAMILIES, SensorTable
 from controllers.vision import frames
-from controllers.vision.lens import read_lens, triangulate, write_lenses
+from controllers.vision.lens import triangulate
+from controllers.vision.lens_files import read_lens, write_lenses
+from controllers.vision.markers.targets import dictionary, target_of
 from controllers.vision.setup.boards import Board
 from controllers.vision.simulated.render import Placed, Renderer
 from controllers.vision.simulated.scene import WEBCAM, Scene
-from controllers.vision.targets import dictionary, target_of
 from controllers.vision.tracker import Tracker
 from experiments.benchmarks.vision import accuracy
 
@@ -133,9 +134,8 @@ def test_a_lone_marker_never_flips_and_is_weak_in_depth():
         tip, seen = tracker.sightings([image], 0.0)
         assert (np.abs(tip.value - origin) < [2e-4, 2e-4, 1.5e-3]).all()
         assert tip.covariance[2, 2] > 20 * tip.covariance[0, 0]
-        assert (Rotation.from_quat(np.roll(seen.value, -1)) * turn.inv()).magnitude() < np.radians(
-            3
-        )
+        miss = Rotation.from_quat(seen.value, scalar_first=True) * turn.inv()
+        assert miss.magnitude() < np.radians(3)
 
 
 def test_a_bumped_camera_is_registered_again(scene):
@@ -253,7 +253,8 @@ def test_preview_and_log_of_a_video(softarm, scene):
     shown = json.loads(softarm("camera", "preview", "sensors.toml", "--json").out)
     assert shown["rate_hz"] == pytest.approx(25)
     assert 0 < shown["targets"]["tip"]["noise_mm"] < 1
-    assert softarm("camera", "log", "sensors.toml", "v.avi", "-o", "tip.csv").status == 0
+    logged = softarm("camera", "log", "sensors.toml", "v.avi", "-o", "tip.csv", "--json")
+    assert (logged.status, json.loads(logged.out)["rows"]) == (0, 30)
     log = continuum.read_log("tip.csv")
     np.testing.assert_allclose(log.times, np.arange(30) / 25)
     np.testing.assert_allclose(
