@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,7 @@ from firmware.emulator.chip import BUS_STUCK, HANG, RESET, Chip
 from firmware.emulator.signals import REGISTERS, Dac, Inputs, Outputs, Plant
 
 SLICE = 0.005  # [s]
+_BOOT_TIME, _ANSWER_TIME = 0.4, 0.1  # until a bootloader listens, and ample for its answer [s]
 _BYTES_A_SLICE = 125  # at 250,000 baud
 
 
@@ -80,6 +82,27 @@ class EmulatedBoard:
 
         self._thread = threading.Thread(target=run, daemon=True)
         self._thread.start()
+
+    @contextlib.contextmanager
+    def running_while_spoken_to(self) -> Iterator[None]:
+        """Its clock stops while the host is silent, so a busy host cannot outlast a bootloader."""
+        ending = threading.Event()
+        self.wait_until(_BOOT_TIME)
+
+        def run() -> None:
+            until = 0.0
+            while not ending.is_set():
+                if select.select([self._cable], [], [], SLICE / 5)[0]:
+                    until = self.now() + _ANSWER_TIME
+                self.wait_until(min(self.now() + SLICE, until))
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ending.set()
+            thread.join()
 
     def reset(self) -> None:
         """What opening the port does to a real Arduino. A pseudo-terminal has no line for it."""

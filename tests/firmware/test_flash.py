@@ -20,9 +20,10 @@ class Unwired:
 def test_a_blank_board_is_flashed_through_its_bootloader_and_answers(avr_tools, softarm, name):
     firmware.build_image(name)
     with contextlib.closing(EmulatedBoard(BOARDS[name], None, [], Unwired())) as board:
-        board.run_in_real_time()
-        result = softarm("firmware", "flash", "--board", name, "--port", board.port)
+        with board.running_while_spoken_to():
+            result = softarm("firmware", "flash", "--board", name, "--port", board.port)
         assert (result.status, result.out[:20]) == (0, "Flashed and verified"), result.err
+        board.run_in_real_time()
         assert softarm("vent", "--port", board.port).out == "Vented.\n"
 
 
