@@ -1,8 +1,8 @@
 from . import goals
 from .arm.description import Arm, example_file, load_arm, save_arm
 from .calibration.fit import Fit, calibrate
-from .calibration.registration import Registration, register
-from .calibration.scoring import Score, validate
+from .calibration.registration import register
+from .calibration.scoring import validate
 from .errors import (
     BucklingError,
     ConvergenceError,
@@ -19,12 +19,10 @@ from .inverse.problem import Solution
 from .inverse.solve import distinct_solutions, solve_ik
 from .models.base import Model
 from .models.build import model
-from .models.simulation import Trajectory, simulate
-from .poses import Backbone
+from .models.simulation import simulate
 
 __all__ = [
     "Arm",
-    "Backbone",
     "BucklingError",
     "ConvergenceError",
     "Fit",
@@ -32,13 +30,10 @@ __all__ = [
     "Log",
     "Model",
     "ReachError",
-    "Registration",
     "RigError",
-    "Score",
     "SoftarmError",
     "SoftarmWarning",
     "Solution",
-    "Trajectory",
     "calibrate",
     "distinct_solutions",
     "example_file",

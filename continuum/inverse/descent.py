@@ -71,7 +71,7 @@ class _Move(NamedTuple):
 
 def descend(layout: Layout, setting: Setting, task: Task) -> Found:
     balance, limits = setting.balance, jnp.array(layout.outline.limits)
-    length, looking = sum(layout.outline.pieces), jnp.isinf(task.tolerance)
+    length, looking = layout.outline.length, jnp.isinf(task.tolerance)
 
     def acting_at(fill: Array) -> Array:
         return setting.drive.settled(fill * limits) if setting.drive else fill * limits

@@ -45,7 +45,7 @@ def solve_path(
 
 def follow(problem: Problem, solved: Callable[[int, float], None]) -> Solution:
     """`solved` is told each row and its error [m], and may raise to stop there."""
-    length = sum(problem.atlas.model.outline.pieces)
+    length = problem.atlas.model.outline.length
     homes = problem.starts(slice(None))[0]
     travel = np.zeros(len(problem))
     if problem.targets is not None:

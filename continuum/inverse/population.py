@@ -32,7 +32,7 @@ def search(problem: Problem, row: int, failed: Found) -> Found:
             best = child
         if best.error[0] <= problem.tolerance:
             return best
-        if generation and best.error[0] > _HOPELESS * sum(problem.atlas.model.outline.pieces):
+        if generation and best.error[0] > _HOPELESS * problem.atlas.model.outline.length:
             break
     return problem.look(row, best.fill, best.shape)
 

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     ) -> tuple[Array, Array]:
         """(m,) [m] and the marker, from the goals' numbers and the stations' poses."""
         tip = positions[-1] + rotate(rotations[-1], marker)
-        plain = Pose(tip, rotations[-1], pressures, sum(self.outline.pieces))
+        plain = Pose(tip, rotations[-1], pressures, self.outline.length)
         stations, parts = self.stations(), []
         for residual, at, shapes in self.forms:
             own = self._stations(at)

@@ -6,7 +6,6 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -14,9 +13,11 @@ from numpy.typing import ArrayLike
 from continuum.models.balance import Balance, Places
 from continuum.models.body import Body
 from continuum.models.checks import as_pressures, is_traced, require_solved, warn_unless_trusted
-from continuum.models.drive import Drive, DriveState
+from continuum.models.drive import Drive
 from continuum.models.outline import TIP, Outline, Stations
 from continuum.models.rotations import compose, rotate
+from continuum.models.state import State, at_rest
+from continuum.models.stepper import stepper_of
 from continuum.poses import Backbone
 
 
@@ -30,26 +31,6 @@ class Frame(NamedTuple):
     def marker_on(self, position: Array, rotation: Array) -> Array:
         """(3,) in the world frame, for the tip's pose in the base frame."""
         return rotate(self.rotation, position + rotate(rotation, self.marker)) + self.origin
-
-
-class Motion(NamedTuple):
-    """A model's own coordinates, and their first two rates."""
-
-    shape: Array
-    velocity: Array
-    acceleration: Array
-
-
-class State(NamedTuple):
-    motion: Motion
-    drive: DriveState
-    status: Array  # a Status: once not SOLVED, it stays so
-    kept: Any = ()  # whatever one step works out that can serve the next
-
-
-def at_rest(shape: Array, status: Array, drive: DriveState) -> State:
-    still = jnp.zeros_like(shape)
-    return State(Motion(shape, still, still), drive, jnp.asarray(status, int))
 
 
 # Marks a field that is part of a model's structure, not one of its differentiable numbers.
@@ -91,6 +72,11 @@ class Model(abc.ABC):
         """(channels,) highest pressures [Pa]. The lowest is zero."""
         return np.array(self.outline.limits)
 
+    @functools.cached_property
+    def is_traced(self) -> bool:
+        """Whether any of its numbers is under jit, vmap or grad."""
+        return any(map(is_traced, jax.tree.leaves(self)))
+
     def checked(self, pressures: ArrayLike) -> Any:
         """As a float64 array (..., channels). Warns outside the limits and the valid range."""
         values = as_pressures(pressures, self.outline.limits)
@@ -102,8 +88,10 @@ class Model(abc.ABC):
 
         Raises ConvergenceError if there is no stable equilibrium. Under jit, JAX raises instead.
         """
-        tip, status = _tip(self, self.checked(pressures))
-        return require_solved(tip, status)
+        values = self.checked(pressures)
+        if values.ndim == 1 and not is_traced(values) and not self.is_traced:
+            return stepper_of(self).tip(values)
+        return require_solved(*_tip(self, values))
 
     def backbone(self, pressures: ArrayLike, arc_lengths: ArrayLike | None = None) -> Backbone:
         """Poses at rest, at distances [m] along the unpressurised arm: 41 even ones by default."""

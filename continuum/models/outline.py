@@ -21,6 +21,11 @@ class Outline(NamedTuple):
     time_step: float  # the longest step that keeps the motion accurate [s]
     trusted: tuple[float, ...] = ()  # for each channel: how far a surrogate was sampled [Pa]
 
+    @property
+    def length(self) -> float:
+        """From base to tip [m]."""
+        return sum(self.pieces)
+
     def stations(self, arc_lengths: "ArrayLike | None") -> Stations:
         """The places at these distances [m] from the base: 41 even ones by default."""
         ends = np.cumsum(self.pieces)

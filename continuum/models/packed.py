@@ -63,10 +63,15 @@ class Packed:
         self._compiled: tuple[Any, _Form] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
+        vector = np.asarray(self.flat(*arguments))
+        assert self._compiled
+        return self._compiled[1].unpacked(vector)
+
+    def flat(self, *arguments: Any) -> Array:
+        """The result's leaves end to end, as a JAX array."""
         if self._compiled is None:
             self._compiled = _compiled(self._function, self._form, _Form.of(arguments))
-        run, results = self._compiled
-        return results.unpacked(np.asarray(run(self._constants, _packed(arguments))))
+        return self._compiled[0](self._constants, _packed(arguments))
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from continuum.models.balance import Balance, Places, Tangent
-from continuum.models.base import Model, State
+from continuum.models.base import Model
 from continuum.models.checks import Status
 from continuum.models.elasticity import pressure_stress, slices_of
 from continuum.models.outline import Stations
@@ -22,6 +22,7 @@ from continuum.models.rotations import (
     rotate,
     skew,
 )
+from continuum.models.state import State
 
 _POINTS = gauss(7)[0]  # enough for an arc of a full turn
 

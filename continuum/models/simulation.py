@@ -14,7 +14,7 @@ from continuum.errors import InputError
 from continuum.models.base import Model
 from continuum.models.build import model as build_model
 from continuum.models.checks import is_traced, require_solved
-from continuum.models.stepper import CHUNK, Stepper, rollout
+from continuum.models.stepper import CHUNK, rollout, stepper_of
 
 _BETWEEN_REPORTS = 8 * CHUNK
 _MAX_STEPS = 20_000_000
@@ -41,7 +41,7 @@ def simulate(
     model = build_model(arm) if isinstance(arm, Arm) else arm
     times = np.asarray(times, dtype=float)
     program = model.checked(pressures)
-    if not any(is_traced(leaf) for leaf in jax.tree.leaves((model, program))):
+    if not model.is_traced and not is_traced(program):
         return Trajectory(times, watch(model, times, program, times, progress=progress))
     rows, steps, clock = _schedule(model, times, program)
     tips = require_solved(*rollout(model, program[0], program[rows], steps))
@@ -62,7 +62,7 @@ def watch(
     `observe` makes readings (n, k) of the model's shapes (n, ...). The default is the marker.
     """
     rows, steps, clock = _schedule(model, times, program)
-    stepper = Stepper(model)
+    stepper = stepper_of(model)
     paced, first = stepper.rest(program[0])
     seen = [observe(np.asarray(paced.state.motion.shape)[None]) if observe else first[None]]
     for begin in range(0, len(rows), _BETWEEN_REPORTS):

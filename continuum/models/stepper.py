@@ -1,16 +1,20 @@
 """Stepping one model many times. Steps that do not converge are split, and later joined again."""
 
+import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.models.base import Model, State
 from continuum.models.checks import Status, require_solved
 from continuum.models.packed import Packed
+from continuum.models.state import State
+
+if TYPE_CHECKING:
+    from continuum.models.base import Model
 
 CHUNK = 32  # steps a call: one compiled length serves every program and every rig
 _FINEST = 256  # the most parts that a step is split into
@@ -30,11 +34,20 @@ class Moved(NamedTuple):
 
 
 class Stepper:
-    """Not for use under jit."""
+    """For numbers that JAX is not tracing."""
 
-    def __init__(self, model: Model) -> None:
-        moving = _in_time(model)
-        self._rest, self._steps = Packed(_rest, moving), Packed(_steps, moving)
+    def __init__(self, model: "Model") -> None:
+        with jax.ensure_compile_time_eval():
+            moving = _in_time(model)
+            self._rest, self._steps = Packed(_rest, moving), Packed(_steps, moving)
+            self._tip = Packed(_tip, moving)
+
+    def tip(self, pressures: np.ndarray) -> Array:
+        """The marker alone, as `rest` gives it but with less to carry out of XLA."""
+        tip = self._tip.flat(pressures)
+        if np.isnan(np.asarray(tip)[0]):
+            self.rest(pressures)  # raises, with the cause
+        return tip
 
     def rest(self, pressures: np.ndarray) -> tuple[Paced, np.ndarray]:
         """After holding (channels,) pressures for ever, and the marker there."""
@@ -53,8 +66,17 @@ class Stepper:
         return Moved(paced, rows[:, :3], rows[:, 3:].reshape(-1, *paced.state.motion.shape.shape))
 
 
+_steppers: "weakref.WeakKeyDictionary[Model, Stepper]" = weakref.WeakKeyDictionary()
+
+
+def stepper_of(model: "Model") -> Stepper:
+    if model not in _steppers:
+        _steppers[model] = Stepper(model)
+    return _steppers[model]
+
+
 @jax.jit
-def rollout(model: Model, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
+def rollout(model: "Model", first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
     """From rest at `first`: the marker before and after each step, and the final Status.
 
     A loop of varying length has no reverse derivative. So one pass finds how the steps are split,
@@ -95,6 +117,11 @@ _in_time = jax.jit(lambda model: model.in_time())
 def _rest(model: Any, pressures: Array) -> tuple[Paced, Array]:
     state = model.rest(pressures)
     return Paced(state, jnp.array(_FINEST), jnp.array(0)), model.marker(state.motion.shape)
+
+
+def _tip(model: Any, pressures: Array) -> Array:
+    paced, tip = _rest(model, pressures)
+    return jnp.where(paced.state.status == Status.SOLVED, tip, jnp.nan)
 
 
 def _steps(model: Any, paced: Paced, table: Array) -> tuple[Paced, Array]:

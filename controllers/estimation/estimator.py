@@ -11,7 +11,7 @@ import continuum
 from continuum.errors import ConvergenceError
 from continuum.models.packed import Packed
 from continuum.models.rod.model import Rod
-from continuum.models.stepper import Stepper
+from continuum.models.stepper import stepper_of
 from controllers.estimation import kalman
 from controllers.estimation.local import DIRECTION, TIP, Around, Dynamics, Local, Supply, at_rest
 from controllers.estimation.measurable import SPARE_TIP, Measurable
@@ -72,7 +72,7 @@ class Estimator:
         self._tune(arm, min(swing, _FASTEST_SWING), sensitivity)
         self._advance = Packed(Dynamics.advance, self.dynamics)
         self._linearise = Packed(Dynamics.linearise, self.dynamics)
-        self._rest = Stepper(model).rest(np.zeros(arm.channels))[0].state.motion.shape
+        self._rest = stepper_of(model).rest(np.zeros(arm.channels))[0].state.motion.shape
         parts = self.dynamics.parts
         self._still, self._load, self._late = np.eye(parts.size)[-1], parts.load, parts.late
         self._still[parts.travel] = np.asarray(self.dynamics.arm.measures) @ self._rest

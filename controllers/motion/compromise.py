@@ -47,7 +47,7 @@ def pointed(
 
 def directions_at(model: continuum.Model, pressures: np.ndarray) -> np.ndarray:
     """(n, 3): where the tip points."""
-    return model.backbone(pressures, [sum(model.outline.pieces)]).rotations[:, 0, :, 2]
+    return model.backbone(pressures, [model.outline.length]).rotations[:, 0, :, 2]
 
 
 def warn_if_askew(path: Path, reached: np.ndarray, wanted: np.ndarray) -> None:

@@ -78,7 +78,7 @@ def _placements(
     """Centres, axes as columns, and the pressures at the centre."""
     pressures = np.outer(_LEVELS, limits)
     centres, jacobians = tips_and_jacobians(model, pressures)
-    axes, length = np.asarray(model.frame.rotation), sum(model.outline.pieces)
+    axes, length = np.asarray(model.frame.rotation), model.outline.length
     for centre, pressure in zip(centres, pressures, strict=True):
         yield centre, axes, pressure
     # A wide shape is reached by bending, which draws the tip back toward the base.

@@ -73,7 +73,7 @@ def plan_path(
     count = int(np.clip(np.ceil(path.duration / _KNOT), 4, _MOST_KNOTS))
     times, knot = np.linspace(0, path.duration, count + 1, retstep=True)
     targets = path.at(times + path.times[0])
-    slack = _REACH * sum(model.outline.pieces)
+    slack = _REACH * model.outline.length
 
     def check(target: np.ndarray, time: float, error: float) -> None:
         if error > slack and not saturate:

@@ -32,7 +32,7 @@ class Stream:
 
     def __init__(self, model: continuum.Model, source: Source, limits: np.ndarray) -> None:
         self._source, self._atlas, self._highest = source, atlas_of(model), limits / model.limits
-        self._length = sum(model.outline.pieces)
+        self._length = model.outline.length
         first = self._asked(0.0)
         if first is None:
             raise InputError("the function of targets gave None at time 0, so there is no run.")

@@ -69,7 +69,10 @@ def record_calibration(
         check_unused(folder)
         limits, swing = np.minimum(choice.limits, arm.limits.min()), swing_of(arm)
         nominal = calibration_program(limits, swing, quick=quick).times[-1]
-        settings = {"program": "quick calibration" if quick else "calibration", "rate": "100 Hz"}
+        settings = {
+            "program": "quick calibration" if quick else "calibration",
+            "period": f"{DT:g} s",
+        }
 
         live = stack.enter_context(chosen(choice, rig))
         recorder = stack.enter_context(contextlib.closing(_Listener(folder, arm, choice, settings)))

@@ -9,8 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from continuum.arm.fitted import SimulatedPlant
 
-# Every simulated regulator, with the last two as shares of the arm's highest limit.
-REGULATOR_LAG = 0.06  # [s]
+# Every simulated regulator, as shares of the arm's highest limit.
 DEAD_BAND = 1e-3  # each way
 SENSOR_NOISE = 1e-3
 BEND = "bend sensors"  # what a Sighting of their voltages is of

@@ -32,7 +32,7 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
         return sensors, []
     geometry = predictor.space.unpack(trial.values)[0]
     positions, rotations = jax.device_get(_slices(geometry, predictor.model, rest.shapes))
-    length = sum(predictor.model.outline.pieces)
+    length = predictor.model.outline.length
     allowed = 0.05 * length + 4 * np.nanmedian(np.linalg.norm(trial.errors[:, :3], axis=1))
     unexplained = []
     for index, (name, columns) in enumerate(layout.further.items()):

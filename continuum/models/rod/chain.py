@@ -5,7 +5,7 @@ the origin. So each is eliminated in turn, as the links of a rigid robot are by 
 articulated-body method. S segments are padded to P nodes and n coordinates each.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,11 +40,11 @@ def chain_of(rod: Mechanics, pose: Pose, acting: Array, h: Array) -> Chain:
     blocks, reach = _segments(rod, pose, acting, h)
     count, size = rod.grid.members.shape
 
-    def eliminate(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple, tuple]:
+    def eliminate(carry: Any, inputs: Any) -> tuple[Any, tuple[Array, Array, Array]]:
         (beyond, later), (block, reach, own) = carry, inputs
         to_end = jnp.hstack([np.eye(6), reach])
         block += to_end.T @ beyond @ to_end
-        compliance = back_substitute(factorise(block[6:, 6:]), np.eye(size))
+        compliance = back_substitute(factorise(block[6:, 6:]), jnp.eye(size))
         recoil = block[:6, 6:] @ compliance
         inertia, through = block[:6, :6] - recoil @ block[6:, :6], np.eye(6) - reach @ recoil.T
         return (inertia, later @ through + own), (compliance, recoil, later)
@@ -58,7 +58,7 @@ def chain_of(rod: Mechanics, pose: Pose, acting: Array, h: Array) -> Chain:
 
 
 def _segments(rod: Mechanics, pose: Pose, acting: Array, h: Array) -> tuple[Array, Array]:
-    """Each one's own matrix (S, 6 + n, 6 + n) in its base's twist and its coordinates, and reach."""
+    """Each one's matrix (S, 6 + n, 6 + n) in its base's twist and its coordinates, and reach."""
     nodes, real = rod.grid.nodes, rod.grid.real_nodes
     swing, moment, force = rod.load_stiffness(pose)
     moduli = h * rod.viscosity + h**2 * rod.response(pose.strain, acting)[1]

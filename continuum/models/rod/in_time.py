@@ -5,12 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from continuum.models.base import Frame, State, at_rest
+from continuum.models.base import Frame
 from continuum.models.checks import Status
 from continuum.models.drive import Drive
 from continuum.models.rod.dynamics import FIRST_STAGE, advance, nothing_kept
 from continuum.models.rod.mechanics import Mechanics
-from continuum.models.rod.statics import equilibrium
+from continuum.models.rod.statics import Outset, equilibrium
+from continuum.models.state import State, at_rest
 
 
 class RodInTime(NamedTuple):
@@ -19,10 +20,11 @@ class RodInTime(NamedTuple):
     rod: Mechanics
     drive: Drive
     frame: Frame
+    outset: Outset
 
     def rest(self, pressures: Array) -> State:
         straight = jnp.zeros(self.rod.grid.basis.shape[-1])
-        settled = equilibrium(self.rod, self.drive.settled(pressures), straight)
+        settled = equilibrium(self.rod, self.drive.settled(pressures), straight, self.outset)
         return at_rest(*settled, self.drive.rest(pressures))._replace(
             kept=nothing_kept(self.rod, pressures)
         )

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.models.base import Motion
 from continuum.models.body import Body
 from continuum.models.elasticity import Slices, pressure_stress, slices_of
 from continuum.models.rod.grid import Grid
@@ -26,6 +25,7 @@ from continuum.models.rotations import (
     skew,
     unrotate,
 )
+from continuum.models.state import Motion
 
 _AXIS = np.array([0.0, 0.0, 1.0])
 

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.models.base import STATIC, Linearised, Model, State
+from continuum.models.base import STATIC, Linearised, Model
 from continuum.models.outline import Stations
 from continuum.models.rod.balance import RodBalance
 from continuum.models.rod.grid import Resolution, grid
 from continuum.models.rod.in_time import RodInTime
 from continuum.models.rod.learned import Weights
 from continuum.models.rod.mechanics import Mechanics, mechanics_of
-from continuum.models.rod.statics import equilibrium, factorise
+from continuum.models.rod.statics import equilibrium, factorise, outset_of
+from continuum.models.state import State
 
 
 @jax.tree_util.register_dataclass
@@ -53,7 +54,8 @@ class Rod(Model):
         return self.in_time().step(state, pressures, dt)
 
     def in_time(self) -> RodInTime:
-        return RodInTime(self.mechanics(), self.drive, self.frame)
+        rod = self.mechanics()
+        return RodInTime(rod, self.drive, self.frame, outset_of(rod, straight=True))
 
     def balance(self, stations: Stations) -> RodBalance:
         return RodBalance(self.mechanics(stations))

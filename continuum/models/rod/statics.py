@@ -12,6 +12,7 @@ from continuum.models.rod.mechanics import Mechanics
 
 _TOLERANCE = 1e-7  # on the last Newton step [rad], which leaves an error far smaller
 _LONGEST_STEP = 0.7  # [rad]: short enough to stay in the valley that loading would follow
+_NEAR = 0.02  # a step so short leaves the stiffness as good as it was [rad]
 _MAX_ITERATIONS = 400
 
 
@@ -35,28 +36,54 @@ class _Search(NamedTuple):
     shape: Array
     step: Array  # the last one taken
     descent: Array  # the rate at which it began to lower the energy
+    size: Array  # of that step
     reach: Array  # the longest step allowed
     shift: Array  # added stiffness, which makes a step go downhill where the rod is unstable
     status: Array
     iterations: Array
+    factor: Array  # of the stiffness at a recent shape
+    serves: Array  # whether that shape is near enough
 
 
-@jax.custom_jvp
-def equilibrium(rod: Mechanics, acting: Array, guess: Array) -> tuple[Array, Array]:
-    """The shape at rest nearest downhill from `guess`, and its Status."""
-    elastic = jnp.diag(jnp.diag(rod.project(rod.slices.small_strain_stiffness())))
+class Outset(NamedTuple):
+    """What a search needs that does not depend on the pressures."""
+
+    elastic: Array  # (Q,): the diagonal of the stiffness with no loads
+    sideways: Array  # (Q,): a nudge off a ridge
+    factor: Array  # (Q, Q) of the stiffness at the guess. NaN if that is not known
+
+
+def outset_of(rod: Mechanics, *, straight: bool) -> Outset:
+    """`straight` says that the guess will be the straight rod."""
+    elastic = jnp.diag(rod.project(rod.slices.small_strain_stiffness()))
     # A push with no symmetry, given as a strain so that it is the same at every resolution.
     along = (jnp.cumsum(rod.weight) - rod.weight / 2) / rod.weight.sum()
     push = rod.weight[:, None] * jnp.cos(4 * along[:, None] + np.arange(6)) * (np.arange(6) < 3)
     basis = rod.grid.basis
     sideways = 1e-3 * jnp.tensordot(push, basis, 2) / (rod.weight @ (basis**2).sum(1))
+    factor = jnp.full(2 * elastic.shape, jnp.nan)
+    if straight and rod.learned is None:  # a learned stiffness depends on the pressures
+        unpressed = jnp.zeros(rod.actuation.shape[-1])
+        factor = factorise(rod.stiffness(rod.pose(0 * elastic), unpressed))
+    return jax.lax.stop_gradient(Outset(elastic, sideways, factor))
+
+
+@jax.custom_jvp
+def equilibrium(
+    rod: Mechanics, acting: Array, guess: Array, outset: Outset | None = None
+) -> tuple[Array, Array]:
+    """The shape at rest nearest downhill from `guess`, and its Status."""
+    elastic, sideways, first = outset or outset_of(rod, straight=False)
 
     def iterate(search: _Search) -> _Search:
         pose = rod.pose(search.shape)
         residual = rod.residual(pose, acting)
-        newton = -back_substitute(
-            factorise(rod.stiffness(pose, acting) + search.shift * elastic), residual
+        factor = jax.lax.cond(
+            search.serves,
+            lambda: search.factor,
+            lambda: factorise(rod.stiffness(pose, acting) + jnp.diag(search.shift * elastic)),
         )
+        newton = -back_substitute(factor, residual)
         definite = jnp.isfinite(newton).all()
         newton = jnp.where(definite, newton, 0.0)
         size = size_of(rod, newton)
@@ -80,14 +107,21 @@ def equilibrium(rod: Mechanics, acting: Array, guess: Array) -> tuple[Array, Arr
         eased = jnp.where(search.shift > 1e-4, search.shift / 4, 0.0)
         shift = jnp.where(definite, eased, jnp.maximum(3 * search.shift, 0.01))
         shape = search.shape + step + nudge
-        return _Search(shape, step, residual @ step, reach, shift, status, search.iterations + 1)
+        # The second iteration judges stability afresh, and so does any after a slow one.
+        closing = size < jnp.minimum(_NEAR, 0.05 * search.size)
+        serves = definite & (search.shift == 0) & closing
+        counted = search.iterations + 1
+        return _Search(
+            shape, step, residual @ step, size, reach, shift, status, counted, factor, serves
+        )
 
     def unfinished(search: _Search) -> Array:
         return (search.status == Status.UNCONVERGED) & (search.iterations < _MAX_ITERATIONS)
 
     zero = jnp.zeros(())
     start = _Search(
-        guess, 0 * guess, zero, zero + _LONGEST_STEP, zero, jnp.int64(Status.UNCONVERGED), zero
+        *(guess, 0 * guess, zero, zero, zero + _LONGEST_STEP, zero),
+        *(jnp.int64(Status.UNCONVERGED), zero, first, jnp.isfinite(first[-1, -1])),
     )
     found = jax.lax.while_loop(unfinished, iterate, start)
     # A linear material can be crushed through zero length. That is no answer.
@@ -97,7 +131,7 @@ def equilibrium(rod: Mechanics, acting: Array, guess: Array) -> tuple[Array, Arr
 
 @equilibrium.defjvp
 def _equilibrium_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    rod, acting, _ = primals
+    rod, acting = primals[:2]
     shape, status = equilibrium(*primals)
     factor = factorise(rod.stiffness(rod.pose(shape), acting))
 
