@@ -168,12 +168,15 @@ def _seen_from(target: str, folder: Path) -> str:
         return target
 
 
+def examples() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_EXAMPLES.glob("*.toml"))}
+
+
 def example_file(name: str = "three-segment") -> Path:
     """The path of an arm file that ships with softarm.
 
     'three-segment', the same as 'three-segment-surrogate', or 'actuator'.
     """
-    examples = {path.stem: path for path in sorted(_EXAMPLES.glob("*.toml"))}
-    if name not in examples:
-        raise InputError(f"there is no example '{name}'. {suggest(name, examples)}")
-    return examples[name]
+    if name not in examples():
+        raise InputError(f"there is no example '{name}'. {suggest(name, examples())}")
+    return examples()[name]

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from continuum.arm.bend import TERMS, BendSensor
 from continuum.errors import InputError
-from continuum.files.schema import Angle, Duration, Length, Pressure, Table
+from continuum.files.schema import Angle, Duration, Length, Pressure, Table, plausible
 
 MAX_LEAD = 0.25  # the most that a delay may be negative [s]
 # Of the pressure law, as shares of `fitted_up_to`. Slack and folds go in the first few percent.
@@ -124,7 +124,18 @@ class Calibration(Table):
 
 
 class SimulatedPlant(Table):
-    """The simulated arm that a calibration met: the geometry with `basis`, changed by `seed`."""
+    """A simulated arm: the geometry with `basis`, changed as a real casting would be."""
 
-    seed: Annotated[int, Field(ge=0)]
+    seed: Annotated[int, Field(ge=0)] = 0
+    stiffness: Annotated[float, Field(ge=0.1, le=10)] = 0.8  # a factor on every modulus
+    strength_error: Share = 0.15  # the most that the seed changes a chamber's area
+    direction_error: Annotated[Angle, Field(ge=0, le=math.pi)] = math.radians(8)
+    creep: Share = 0.1
+    hysteresis: Share = 0.15
+    regulator_lag: Annotated[Lag, plausible("time", "0 s", "10 s")] = 0.06
+    # Of the tip sensor.
+    frame_rate: Annotated[float, Field(ge=1, le=1000)] = 60.0  # [Hz]
+    latency: Annotated[Lag, plausible("time", "0 s", "10 s")] = 0.03
+    noise: Annotated[Length, Field(ge=0)] = 0.2e-3  # on each axis
+    dropouts: Share = 0.03
     basis: Calibration | None = None

@@ -93,6 +93,11 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def load_table(path: PathLike, schema: type[AnyTable], newest_format: int) -> AnyTable:
+    return checked_table(read_versioned(path, newest_format), schema, str(path))
+
+
+def read_versioned(path: PathLike, newest_format: int) -> dict[str, Any]:
+    """A file's content with its keys in lower case, if its format is one that can be read."""
     content = _lower_keys(read_toml(path), path)
     version = content.get("format", newest_format)
     if type(version) is not int:
@@ -105,12 +110,17 @@ def load_table(path: PathLike, schema: type[AnyTable], newest_format: int) -> An
             f"{path}: format {version!r} is not one that this softarm reads "
             f"(up to {newest_format}). Correct it, or upgrade softarm."
         )
+    return content
+
+
+def checked_table(content: dict[str, Any], schema: type[AnyTable], source: str) -> AnyTable:
+    """`content` is as in a file. A message about it starts with `source`."""
     try:
         return schema.model_validate(content, context={"from_file": True})
     except pydantic.ValidationError as error:
         # A misspelt key also makes the right one go missing. The misspelling is the cause.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise InputError(f"{path}: {_describe(fault, schema)}") from None
+        raise InputError(f"{source}: {_describe(fault, schema)}") from None
 
 
 def _lower_keys(value: Any, path: PathLike) -> Any:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from controllers.rigs.base import DEAD_BAND, REGULATOR_LAG, SENSOR_NOISE
+from controllers.rigs.base import DEAD_BAND, SENSOR_NOISE
 from firmware.emulator.signals import Inputs, Outputs
 from firmware.wiring import ChannelWiring, Wiring
 
 _EXHAUST_LAG = 0.04  # [s]
 _VALVE_LAG = 0.6  # of a chamber behind an open fill or drain valve [s]
 _SUPPLY = 1.6  # over the highest limit
+_REGULATOR_LAG = 0.06  # [s]
 
 
 class Pneumatics:
@@ -64,4 +65,4 @@ class Pneumatics:
             volts = outputs.dacs[channel.first].volts(channel.second)
         asked, slack = max(channel.regulator.pressure(volts), 0.0), DEAD_BAND * self._range
         self.setpoints[index] = min(max(self.setpoints[index], asked - slack), asked + slack)
-        return self.setpoints[index], REGULATOR_LAG
+        return self.setpoints[index], _REGULATOR_LAG

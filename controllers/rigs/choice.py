@@ -12,7 +12,7 @@ from controllers.hardware.rig_file import RigFile, load_rig
 from controllers.hardware.serial_rig import SerialRig
 from controllers.rigs.base import Rig, RigChoice
 from controllers.rigs.custom import load_class
-from controllers.rigs.plant import MovingArm, plant_model, plant_of
+from controllers.rigs.plant import MovingArm, plant_of
 from controllers.rigs.simulated import SimulatedRig
 from controllers.sensors.choice import load_sensors, names_in, with_sensors
 from firmware.port import LOCKSTEP, REAL_TIME
@@ -84,7 +84,7 @@ def _on_board(name: str, file: RigFile, arm: continuum.Arm, seed: int | None) ->
     plant = plant_of(arm, seed)
 
     def emulate() -> Rig:
-        moving = MovingArm(plant_model(arm, plant, regulator_lag=0.0), plant.seed)
+        moving = MovingArm(arm, plant, regulator_lag=0.0)  # the board has regulators of its own
         return EmulatedRig(wiring, moving, plant.seed, real_time=file.port == REAL_TIME)
 
     return RigChoice(name, emulate, limits, plant, spares, slews=_slews(wiring))

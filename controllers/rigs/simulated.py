@@ -3,8 +3,8 @@
 import numpy as np
 
 import continuum
-from controllers.rigs.base import DEAD_BAND, REGULATOR_LAG, SENSOR_NOISE, Reading
-from controllers.rigs.plant import MovingArm, plant_model, plant_of
+from controllers.rigs.base import DEAD_BAND, SENSOR_NOISE, Reading
+from controllers.rigs.plant import MovingArm, plant_of
 
 _STEP = 1 / 4095  # of the regulators' range, which is the arm's highest limit
 
@@ -18,7 +18,7 @@ class SimulatedRig:
 
     def __init__(self, arm: continuum.Arm, seed: int | None = None) -> None:
         self.plant = plant_of(arm, seed)
-        self.moving = MovingArm(plant_model(arm, self.plant, REGULATOR_LAG), self.plant.seed)
+        self.moving = MovingArm(arm, self.plant, self.plant.regulator_lag)
         self._range = arm.limits.max()
         self._setpoints = np.zeros(arm.channels)
         self._random = np.random.default_rng([self.plant.seed, 2])

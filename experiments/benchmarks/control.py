@@ -14,10 +14,10 @@ from scipy.optimize import brentq
 import continuum
 import controllers
 from continuum.errors import SoftarmWarning
+from experiments.benchmarks.peers.work import BENCHMARK_ARM
 from experiments.benchmarks.plants.elastica_arm import ElasticaArm, LightlyDamped
 from firmware.cache import cache_folder
 
-ROUGH = Path(__file__).with_name("plants") / "arm.toml"
 _PATHS: dict[str, dict[str, Any]] = {
     "circle, 10 s": {"period": 10, "laps": 1},
     "circle, 2 s": {"period": 2, "laps": 2},
@@ -57,7 +57,7 @@ def tracking() -> None:
     """Each cell is the RMS error [mm], and the RMS rate of the commands [kPa/s]."""
     print(f"{'':34}{'open loop':>16}{'simple':>16}{'predictive':>16}{'after ten laps':>16}")
     for plant, paths in ((ElasticaArm, list(_PATHS)), (LightlyDamped, list(_PATHS)[:2])):
-        arm = fitted(plant.__name__, ROUGH, plant)
+        arm = fitted(plant.__name__, BENCHMARK_ARM, plant)
         for name in paths:
             shape, cells = _PATHS[name], []
             path = controllers.named_path(arm, **shape)
@@ -74,7 +74,7 @@ def tracking() -> None:
 
 def disturbances() -> None:
     for plant in (ElasticaArm, LightlyDamped):
-        arm = fitted(plant.__name__, ROUGH, plant)
+        arm = fitted(plant.__name__, BENCHMARK_ARM, plant)
         held = controllers.Path(np.array([0, 5]), np.array([_off_axis(arm, 0.1)] * 2))
         run = _run(arm, held, plant(load=0.02, load_time=8.0))  # the lead-in takes 7 s
         worst = run.errors(true=True).max() * 1e3
@@ -103,7 +103,7 @@ def _off_axis(arm: continuum.Arm, distance: float) -> np.ndarray:
 
 def robustness(count: int) -> None:
     """One calibration meets many plants: a lap of 3 s, a sudden stop, and a hold of 2 s."""
-    arm, random = fitted("ElasticaArm", ROUGH, ElasticaArm), np.random.default_rng(0)
+    arm, random = fitted("ElasticaArm", BENCHMARK_ARM, ElasticaArm), np.random.default_rng(0)
     lap = controllers.named_path(arm, period=3, laps=1)
     path = controllers.Path(np.append(lap.times, 5), np.vstack([lap.points, lap.points[-1]]))
     results = []

@@ -227,14 +227,16 @@ def test_a_users_own_controller(softarm):
 
 @pytest.mark.slow
 def test_direction_and_an_unknown_load_on_three_segments(make_arm, tmp_path):
-    from experiments.benchmarks.control import ROUGH, fitted
+    from experiments.benchmarks.control import BENCHMARK_ARM, fitted
     from experiments.benchmarks.plants.elastica_arm import ElasticaArm
     from experiments.benchmarks.plants.imperfect import TURN
 
-    arm, rig, loads = fitted("ElasticaArm", ROUGH, ElasticaArm), ElasticaArm(), []
+    arm, rig, loads = fitted("ElasticaArm", BENCHMARK_ARM, ElasticaArm), ElasticaArm(), []
     lap = controllers.named_path(arm, size=0.02, period=4, laps=1)
     tilts, move = [], rig.move
-    rig.move = lambda *step: (tilts.append(rig.rod.director_collection[2, 0, -1]), move(*step))[1]
+    rig.move = lambda *step: (tilts.append(rig.arm.rod.director_collection[2, 0, -1]), move(*step))[
+        1
+    ]
     run = controllers.track(
         arm, dataclasses.replace(lap, directions=TURN[:, 2]), rig, tmp_path / "a"
     )
