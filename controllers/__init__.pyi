@@ -6,7 +6,7 @@ from .motion.placement import named_path
 from .recording.programs import record_calibration
 from .rigs.base import Reading, Rig, Sighting
 from .rigs.simulated import SimulatedRig
-from .running.run import Run
+from .running.run import Run, load_run
 from .running.tracking import track
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "SerialRig",
     "Sighting",
     "SimulatedRig",
+    "load_run",
     "named_path",
     "read_path",
     "record_calibration",

@@ -29,6 +29,19 @@ def check_unused(folder: PathLike) -> None:
             raise InputError(f"{folder}: already holds {name}, which is kept. Name a new folder.")
 
 
+def check_holds_run(folder: Path) -> None:
+    for name in (SETTINGS, ARM, LOG):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder}: has no {name}. Give the folder that softarm track wrote.")
+
+
+def read_run_log(folder: Path) -> continuum.Log:
+    log = continuum.read_log(folder / LOG, ("times", "pressures"))
+    if log.commands is None or log.tip_times is None or "target" not in log.markers:
+        raise InputError(f"{folder / LOG}: lacks columns that a run writes. Restore the original.")
+    return log
+
+
 def unused_name(stem: PathLike) -> Path:
     """`stem`, or else the first of stem-2, stem-3 and so on that does not exist."""
     path, number = Path(stem), 1

@@ -4,9 +4,14 @@ import dataclasses
 import pathlib
 
 import numpy as np
+import pydantic
 
 import continuum
-from controllers.motion.paths import Path
+from continuum.errors import InputError
+from continuum.files.disk import PathLike
+from continuum.files.schema import Duration, Table, checked_table, read_versioned
+from controllers.motion.paths import Path, read_path
+from controllers.running.folder import FORMAT, PATH, SETTINGS, check_holds_run, read_run_log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +24,8 @@ class Run:
     path_start: float  # the rig's clock at the path's time 0 [s]
     period: float  # of the loop [s]
     controller: str
-    work: np.ndarray  # (steps,): the time that estimation and control took at each [s]
+    # The 99th percentile of a step's estimation and control [s]. A run's folder does not keep it.
+    slow_step: float | None = None
 
     def on_path(self, *, true: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Path times (n,) [s] and tips (n, 3) [m]: as measured, or a simulated rig's true ones."""
@@ -58,11 +64,6 @@ class Run:
         return _rms(np.diff(self.log.commands[rows], axis=0) / self.period) or 0.0
 
     @property
-    def slow_step(self) -> float:
-        """The 99th percentile of `work` [s]."""
-        return float(np.quantile(self.work, 0.99))
-
-    @property
     def jitter(self) -> float:
         """RMS departure of the loop's steps from its period [s]."""
         return _rms(np.diff(self.log.times) - self.period) or 0.0
@@ -71,6 +72,33 @@ class Run:
     def missed_deadlines(self) -> int:
         """Steps that took more than one and a half periods."""
         return int((np.diff(self.log.times) > 1.501 * self.period).sum())
+
+
+class _Settings(Table):
+    """Those that a run is scored by."""
+
+    model_config = pydantic.ConfigDict(extra="ignore")
+    path: str
+    controller: str
+    period: Duration = pydantic.Field(gt=0)
+    lead_in: Duration
+
+
+def load_run(folder: PathLike) -> Run:
+    """The run in a folder that `track` wrote, even if it was cut short."""
+    place = pathlib.Path(folder)
+    check_holds_run(place)
+    content = read_versioned(place / SETTINGS, FORMAT)
+    if "program" in content:
+        raise InputError(f"{folder}: holds a calibration's recording, which follows no path.")
+    settings, log = checked_table(content, _Settings, str(place / SETTINGS)), read_run_log(place)
+    began = log.times[0] + settings.lead_in
+    if (place / PATH).exists():
+        path = dataclasses.replace(read_path(place / PATH), name=settings.path)
+    else:  # live targets, which are written once the run has ended
+        given = np.isfinite(log.markers["target"]).all(1) & (log.times >= began)
+        path = Path(log.times[given] - began, log.markers["target"][given], settings.path)
+    return Run(place, path, log, began - path.times[0], settings.period, settings.controller)
 
 
 def _rms(errors: np.ndarray) -> float | None:

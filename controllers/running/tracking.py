@@ -9,6 +9,7 @@ import numpy as np
 import continuum
 from continuum.errors import InputError, warn
 from continuum.files.disk import PathLike
+from continuum.files.units import format_quantity
 from controllers.hardware.rig_file import default_slew
 from controllers.laws.base import Controller
 from controllers.laws.choice import controller_named
@@ -86,7 +87,8 @@ def track(
             "sensor": sensor or "the rig's own",
             "model": built.kind,
             "controller": name,
-            "rate": f"{rate:g} Hz",
+            "period": format_quantity(dt, "time"),
+            "lead_in": format_quantity(-pilot.span[0], "time"),
             "max_slew": [f"{slew / 1e3:g} kPa/s" for slew in course.valves.slews],
         }
         live = stack.enter_context(chosen(choice, rig))
@@ -106,7 +108,8 @@ def track(
     if isinstance(pilot.controller, Learning):
         pilot.controller.save(pilot.state, folder)
     log, start = continuum.read_log(recorder.path), zero - followed.times[0]
-    run = Run(pathlib.Path(folder), followed, log, start, dt, name, np.array(pilot.work))
+    slow_step = float(np.quantile(pilot.work, 0.99))
+    run = Run(pathlib.Path(folder), followed, log, start, dt, name, slow_step)
     if run.rms is None and not (pilot.estimate and pilot.estimate.seen is not None):
         warn("the rig gave no tip position on the path, so the run is not scored.")
     return run
