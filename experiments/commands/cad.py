@@ -68,7 +68,6 @@ def cad(
         str,
         typer.Option(
             "--length-unit",
-            "--unit",
             metavar="UNIT",
             help="Of a .msh file, or to correct a STEP file's.",
         ),

@@ -39,7 +39,7 @@ def survey_file(
         if not _SIZES[0] <= size <= _SIZES[1]:
             raise InputError(
                 f"measures {size * 1e3:.3g} mm, and must be from {_SIZES[0] * 1e3:g} mm to "
-                f"{_SIZES[1]:g} m. Is its unit right? Set it with --unit."
+                f"{_SIZES[1]:g} m. Is its unit right? Set it with --length-unit."
             )
         found = survey(_untangled(_quadratic(points * unit, cells)), frame, flip)
     except InputError as error:

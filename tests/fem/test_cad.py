@@ -103,7 +103,7 @@ def test_a_gmsh_mesh_in_its_own_unit(tmp_path, order):
         (lambda occ: occ.addRectangle(0, 0, 0, 10, 10), 1e-3, "no solid"),
         (lambda occ: (hollow(occ), hollow(occ, 20)), 1e-3, "2 loose bodies"),
         (lambda occ: hollow(occ, start=0), 1e-3, "no closed cavity.*Plug each inlet"),
-        (hollow, 1.0, "--unit"),
+        (hollow, 1.0, "--length-unit"),
     ],
 )
 def test_bodies_that_are_refused(tmp_path, build, unit, message):
