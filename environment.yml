@@ -11,5 +11,5 @@ dependencies:
   - python-gmsh>=4.13,<5
   - mpich
   - numpy>=2,<3
-  - scipy>=1.13,<2
+  - scipy>=1.14,<2
   - matplotlib-base>=3.9,<4

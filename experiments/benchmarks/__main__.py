@@ -9,14 +9,12 @@ _CONTROL = ("tracking", "disturbances", "robustness", "fem-plant", "real-arms")
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument(
-        "study", choices=["fidelity", "ik", "solvers", "remote-centre", "vision", *_CONTROL]
-    )
+    parser.add_argument("study", choices=["fidelity", "ik", "remote-centre", "vision", *_CONTROL])
     parser.add_argument("--plants", type=int, default=100, help="robustness")
     parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
     parser.add_argument("--models", nargs="+", default=["rod", "surrogate"], help="ik")
     parser.add_argument("--segments", nargs="+", type=int, default=[1, 3, 6, 10], help="ik")
-    parser.add_argument("--targets", type=int, default=10_000, help="ik and solvers")
+    parser.add_argument("--targets", type=int, default=10_000, help="ik")
     chosen = parser.parse_args()
     configure_jax()
     warnings.simplefilter("once", SoftarmWarning)
@@ -40,8 +38,6 @@ def main() -> None:
         for segments in chosen.segments:
             for kind in chosen.models:
                 inverse.speed(kind, segments, chosen.targets)
-    elif chosen.study == "solvers":
-        inverse.solvers(chosen.targets)
     else:
         inverse.remote_centre()
 

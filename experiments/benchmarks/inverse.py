@@ -67,27 +67,6 @@ def speed(kind: str, segments: int, count: int) -> None:
     )
 
 
-def solvers(count: int) -> None:
-    for kind, segments, names in (
-        ("surrogate", 3, ("default", "local", "network")),
-        ("pcc", 3, ("default", "ccd", "fabrik")),
-        ("pcc", 1, ("default", "closed-form")),
-    ):
-        model = _model(kind, segments)
-        targets = _targets(model, count)
-        for name in names:
-            pressures, times = _one_by_one(
-                lambda at, _, model=model, name=name: continuum.solve_ik(model, at, solver=name),  # type: ignore[misc]
-                targets,
-            )
-            misses = _misses(model, pressures, targets)
-            print(
-                f"{name}, {kind}, {segments} segments: {(misses <= _TOLERANCE).mean():.1%} solved, "
-                f"median miss {np.median(misses) * 1e3:.2g} mm, median {np.median(times):.2f} ms",
-                flush=True,
-            )
-
-
 def remote_centre() -> None:
     """The tip circles while the body stays through one point, as in a trocar."""
     model = _model("pcc", 3)

@@ -1,0 +1,1 @@
+"""softarm beside SoRoMoX and PyElastica, on equal work and at equal error."""

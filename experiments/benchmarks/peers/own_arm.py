@@ -1,0 +1,62 @@
+"""The same work in softarm, through its public calls and with its default settings."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jax import Array
+
+import continuum
+from experiments.benchmarks.peers.work import TIMES, column_of
+
+
+class OwnArm:
+    def __init__(self, arm: continuum.Arm) -> None:
+        self._arm, self._step = arm, column_of(arm).step
+        self.model = continuum.model(arm, "rod")
+        self._gradient = jax.jit(jax.grad(self._sway))
+
+    def tip(self, pressures: np.ndarray) -> np.ndarray:
+        return np.asarray(self.model.tip(pressures))
+
+    def pressures_for(self, target: np.ndarray) -> np.ndarray:
+        return continuum.solve_ik(self.model, target).pressures
+
+    def motion(self) -> np.ndarray:
+        return _response(self.model, self._step)
+
+    def long_motion(self) -> np.ndarray:
+        """Ten seconds, with a step at the start of each."""
+        times = np.arange(-1, 10 * (len(TIMES) - 1) + 1) * TIMES[1]
+        on = (np.arange(len(times)) - 1) // (len(TIMES) - 1) % 2 == 0
+        return continuum.simulate(self.model, times, np.outer(on, self._step)).tip
+
+    def gradient(self) -> np.ndarray:
+        return np.asarray(self._gradient(self._step))
+
+    def converged_motion(self) -> np.ndarray:
+        fine = continuum.model(self._arm, "rod", refine=3)
+        outline = fine.outline._replace(time_step=fine.outline.time_step / 50)
+        return _response(dataclasses.replace(fine, outline=outline), self._step)
+
+    def cut_finer(self) -> "OwnArm":
+        """The same arm under the same pressures, as ten times the segments."""
+        segment = self._arm.segments[0]
+        finer = self._with(repeat=10 * segment.repeat, length=segment.length / 10)
+        finer._step = self._step.reshape(segment.repeat, -1).repeat(10, axis=0).ravel()
+        return finer
+
+    def longer(self) -> "OwnArm":
+        return self._with(repeat=10 * self._arm.segments[0].repeat)
+
+    def _with(self, **changes: float) -> "OwnArm":
+        segments = (self._arm.segments[0].model_copy(update=changes),)
+        return OwnArm(self._arm.model_copy(update={"segments": segments}))
+
+    def _sway(self, pressures: Array) -> Array:
+        return (_response(self.model, pressures)[:, :2] ** 2).mean()
+
+
+def _response(model: continuum.Model, pressures: np.ndarray | Array) -> np.ndarray:
+    times = np.append(-TIMES[1], TIMES)
+    return continuum.simulate(model, times, (times >= 0)[:, None] * pressures).tip[1:]

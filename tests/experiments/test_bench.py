@@ -1,0 +1,26 @@
+import json
+
+import numpy as np
+import pytest
+
+import continuum
+from experiments.benchmarks.peers.elastica_motion import ElasticaMotion
+from experiments.benchmarks.peers.own_arm import OwnArm
+from experiments.benchmarks.peers.work import ACCURACY, BENCHMARK_ARM, column_of
+
+
+def test_the_default_step_response_is_that_of_pyelastica_on_equal_work():
+    arm = continuum.load_arm(BENCHMARK_ARM)
+    apart = OwnArm(arm).motion() - ElasticaMotion(column_of(arm), "48 elements").motion(5e-4)
+    assert np.sqrt((apart**2).sum(1).mean()) < ACCURACY
+
+
+def test_an_arm_that_the_peers_cannot_be_given_is_refused(softarm):
+    result = softarm("bench", continuum.example_file("actuator"))
+    assert result.status == 2 and "no cap" in result.err
+
+
+@pytest.mark.slow
+def test_every_heat_is_run(softarm):
+    heats = json.loads(softarm("bench", "--json").out)["heats"]
+    assert len(heats) == 10 and all(heat["softarm_ms"] > 0 for heat in heats)
