@@ -1,6 +1,5 @@
 """Pictures of solutions. They are drawn without a display, and without pyplot's global state."""
 
-import io
 import itertools
 from collections.abc import Sequence
 
@@ -12,7 +11,6 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
-from continuum.files.disk import PathLike, write_atomically
 from continuum.poses import Backbone
 from fem.meshing.mesh import TETRAHEDRON_EDGES, TRIANGLE_EDGES, Plate, quadratic_shapes
 from fem.solution import Solution
@@ -26,12 +24,6 @@ _EIGHTHS = [
     *([0, 4, 6, 7], [1, 4, 5, 9], [2, 5, 6, 8], [3, 7, 8, 9]),
     *([4, 8, 5, 6], [4, 8, 6, 7], [4, 8, 7, 9], [4, 8, 9, 5]),
 ]
-
-
-def write_png(figure: Figure, path: PathLike) -> None:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
-    write_atomically(path, buffer.getvalue())
 
 
 def unwrapped_angle(backbone: Backbone) -> float:

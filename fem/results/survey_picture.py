@@ -1,11 +1,10 @@
 """A picture of what was found in a CAD file, drawn without a display."""
 
-import io
-
 import numpy as np
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
+from continuum.files.pictures import rendered
 from fem.meshing.cad_survey import Survey
 
 _OUTLINE = [0, 3, 1, 4, 2, 5]
@@ -39,6 +38,4 @@ def draw_survey(found: Survey, title: str) -> bytes:
         axes.autoscale_view()
     figure.legend(*panels["a"].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.suptitle(title, parse_math=False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    return picture.getvalue()
+    return rendered(figure)

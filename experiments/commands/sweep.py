@@ -1,0 +1,71 @@
+"""The run command."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from continuum.errors import InputError, SoftarmError, suggest
+from continuum.files.disk import write_atomically
+from experiments.commands.console import progress, show_result
+from experiments.commands.options import Json, Scheduler, Workers
+
+
+def run(
+    file: Annotated[
+        Path, typer.Argument(metavar="EXPERIMENT", help="A TOML file, or a shipped study's name.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A folder. Default: NAME-results.")
+    ] = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Sweep settings over grids, random draws and seeds. Run it again to resume."""
+    from experiments.cluster import executor
+    from experiments.reports.page import REPORT
+    from experiments.reports.sweep import write_sweep_report
+    from experiments.sweeps.campaign import run_cases
+    from experiments.sweeps.cases import Case, Inputs, cases_of
+    from experiments.sweeps.experiment import load_experiment, studies
+    from experiments.sweeps.store import Store
+    from experiments.sweeps.table import as_csv, results_of
+    from experiments.sweeps.worker import Outcome
+
+    if not file.suffix and not file.is_file():
+        if str(file) not in studies():
+            raise InputError(f"there is no file or study '{file}'. {suggest(str(file), studies())}")
+        file = studies()[str(file)]
+    experiment, inputs = load_experiment(file), Inputs(file.parent)
+    cases = cases_of(experiment, inputs)
+    valid = [case for case in cases if isinstance(case, Case)]
+    if not valid:
+        raise InputError(f"{file}: {cases[0]}")
+    store = Store(output or Path(f"{file.stem}-results"))
+    store.begin(experiment, inputs)
+    with progress("running") as report:
+        pool = functools.partial(executor, scheduler, workers)
+        found, resumed = run_cases(valid, store, pool, experiment.keep_runs, report)
+
+    outcomes, runs = [], []
+    for case in cases:
+        key = case.fingerprint() if isinstance(case, Case) else ""
+        outcomes.append(found[key] if key else Outcome(error=str(case)))
+        runs.append(f"runs/{key}" if key and store.run_folder(key).is_dir() else "")
+    results, table = results_of(experiment, outcomes, runs), store.folder / "results.csv"
+    write_atomically(table, as_csv(results))
+    write_sweep_report(
+        store.folder, experiment.title or file.stem, results, [o.versions for o in outcomes]
+    )
+
+    failed = [(number, each.error) for number, each in enumerate(outcomes, 1) if each.error]
+    values = {"cases": len(cases), "failed": len(failed), "resumed": resumed}
+    files = {"table": str(table), "report": str(store.folder / REPORT)}
+    text = "{cases} cases: {failed} failed, {resumed} done before. Wrote {table} and {report}."
+    show_result(values | files, text.format(**values, **files), as_json)
+    if failed:
+        raise SoftarmError(
+            f"{len(failed)} of the cases failed. Case {failed[0][0]}: {failed[0][1]}"
+        )

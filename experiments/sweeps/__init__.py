@@ -1,0 +1,1 @@
+"""Experiments: from a file to cases, through Dask, to one table."""

@@ -1,0 +1,132 @@
+"""Cases that carry all they need, as a worker shares no disk with the command."""
+
+import copy
+import hashlib
+import importlib.metadata
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import continuum
+from continuum.arm.description import FORMAT as ARM_FORMAT
+from continuum.errors import InputError
+from continuum.files.disk import first_bytes
+from continuum.files.schema import checked_table, read_versioned
+from experiments.sweeps.experiment import Experiment
+from experiments.sweeps.settings import Settings
+
+_INPUT_LIMIT_MB = 64
+
+
+class Case(NamedTuple):
+    task: str
+    arm: continuum.Arm
+    settings: Settings
+    seed: int
+    files: dict[str, bytes]  # by the name that the arm or the settings give
+
+    def fingerprint(self) -> str:
+        """The same only for the same work, so that a stale result is never picked up."""
+        work = [self.task, self.arm.model_dump_json(), self.settings.model_dump_json(), self.seed]
+        digest = hashlib.sha256(json.dumps([importlib.metadata.version("softarm"), work]).encode())
+        for content in self.files.values():
+            digest.update(content)
+        return digest.hexdigest()[:20]
+
+
+class Inputs:
+    """The files that an experiment names, each read once, and named by its content."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.files: dict[str, bytes] = {}
+        self.arms: dict[str, dict[str, Any]] = {}
+        self._names: dict[Path, str] = {}
+
+    def renamed(self, setting: str, value: Any) -> Any:
+        """The value, with any file in it named as it is in `files` or `arms`."""
+        if not isinstance(value, str):
+            return value
+        if setting == "arm.file":
+            is_example = not Path(value).suffix and not (self._folder / value).is_file()
+            return self._arm(continuum.example_file(value) if is_example else self._folder / value)
+        if setting == "path.file":
+            return self._file(self._folder / value)
+        if setting == "controller.name" and ".py:" in value:
+            file, _, name = value.rpartition(":")
+            return f"{self._file(self._folder / file)}:{name}"
+        return value
+
+    def _arm(self, path: Path) -> str:
+        if path not in self._names:
+            content, cad = read_versioned(path, ARM_FORMAT), continuum.load_arm(path).cad
+            if cad:
+                content["cad"]["file"] = self._file(Path(cad.file))
+            self._names[path] = _named(path, json.dumps(content).encode())
+            self.arms[self._names[path]] = content
+        return self._names[path]
+
+    def _file(self, path: Path) -> str:
+        if path not in self._names:
+            first_bytes(path, _INPUT_LIMIT_MB)
+            self._names[path] = _named(path, content := path.read_bytes())
+            self.files[self._names[path]] = content
+        return self._names[path]
+
+
+def _named(path: Path, content: bytes) -> str:
+    mark = "-" + hashlib.sha256(content).hexdigest()[:8]
+    return path.stem.removesuffix(mark) + mark + path.suffix
+
+
+def case_of(task: str, values: dict[str, Any], seed: int, inputs: Inputs) -> Case:
+    """`values` are by dotted name, with files named by `inputs`. A bad one raises InputError."""
+    if not isinstance(values["arm.file"], str):
+        raise InputError("arm.file: must be the name of an arm file or of an example, in quotes.")
+    tree = {"arm": copy.deepcopy(inputs.arms[values["arm.file"]])}
+    # Whole tables first, so that a key within one is set after it.
+    for name in sorted(set(values) - {"arm.file"}, key=lambda name: (name.count("."), name)):
+        _put(tree, name.split("."), values[name], name)
+    arm = checked_table(tree.pop("arm"), continuum.Arm, "arm")
+    settings = checked_table(tree, Settings, "settings")
+    names = (
+        arm.cad and arm.cad.file,
+        settings.path.file,
+        str(settings.controller.name).rpartition(":")[0],
+    )
+    return Case(
+        task, arm, settings, seed, {n: inputs.files[n] for n in names if n and n in inputs.files}
+    )
+
+
+def _put(tree: Any, keys: list[str], value: Any, name: str) -> None:
+    """In a list, a number picks one item, counted from 1. Any other key goes to all of them."""
+    key: Any = keys[0]
+    if isinstance(tree, list):
+        if not key.isdecimal():
+            for item in tree:
+                _put(item, keys, value, name)
+            return
+        if not 0 <= (key := int(key) - 1) < len(tree):
+            raise InputError(f"{name}: the number must be from 1 to {len(tree)}.")
+    elif not isinstance(tree, dict):
+        raise InputError(f"{name}: {tree!r:.40} is one value, with no key '{key}'. Set it whole.")
+    if keys[1:]:
+        _put(
+            tree[key] if isinstance(tree, list) else tree.setdefault(key, {}), keys[1:], value, name
+        )
+    else:
+        tree[key] = copy.deepcopy(value)
+
+
+def cases_of(experiment: Experiment, inputs: Inputs) -> list[Case | InputError]:
+    """One for each variation. One whose settings do not go together is its error."""
+    cases: list[Case | InputError] = []
+    for varied, seed in experiment.variations():
+        given = experiment.settings | varied
+        values = {name: inputs.renamed(name, value) for name, value in given.items()}
+        try:
+            cases.append(case_of(experiment.task, values, seed, inputs))
+        except InputError as error:
+            cases.append(error)
+    return cases

@@ -1,0 +1,165 @@
+import csv
+import json
+import math
+from pathlib import Path
+
+import distributed
+import numpy as np
+import pytest
+
+from experiments.sweeps import worker
+from experiments.sweeps.cases import Case, Inputs, cases_of
+from experiments.sweeps.experiment import load_experiment, studies
+from experiments.sweeps.tasks import groundwork_of
+
+ARM = """mount = "weightless"
+[[segments]]
+length = "100 mm"
+radius = "15 mm"
+material = { young = "0.5 MPa", density = "1070 kg/m^3" }
+chambers = { count = 3, radius = "5 mm", offset = "8 mm", max_pressure = "150 kPa" }
+"""
+STUDY = """title = "<b>bends"
+task = "fk"
+draws = 2
+[settings]
+arm.file = "arm.toml"
+model = "pcc"
+pressures = ["50 kPa", "0 kPa", "0 kPa"]
+[grid]
+arm.segments.chambers.radius = ["4 mm", "0.5 cm", "9 mm"]
+[random]
+arm.segments.material.young = { uniform = ["300 kPa", "0.6 MPa"] }
+"""
+
+
+def write(study=STUDY):
+    Path("arm.toml").write_text(ARM)
+    Path("study.toml").write_text(study)
+
+
+def rows(folder="study-results"):
+    return list(csv.DictReader(Path(folder, "results.csv").read_text().splitlines()))
+
+
+@pytest.fixture
+def scheduler():
+    """In this process, so that nothing is imported or compiled twice."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_a_sweep_matches_beam_theory_resumes_and_reproduces(softarm, scheduler):
+    write()
+    result = softarm("run", "study.toml", "--scheduler", scheduler, "--json")
+    assert (result.status, json.loads(result.out)["failed"]) == (1, 2)
+    first = rows()
+    assert [row["status"] for row in first] == ["done"] * 4 + ["failed"] * 2
+    assert "overlap" in first[-1]["message"]
+    for row in first[:4]:
+        bore = float(row["arm.segments.chambers.radius [mm]"]) / 1e3
+        young = float(row["arm.segments.material.young [kPa]"]) * 1e3
+        moment = np.pi / 4 * (0.015**4 - 3 * bore**4 - 6 * bore**2 * 0.008**2)
+        angle = 50e3 * np.pi * bore**2 * 0.008 * 0.1 / (young * moment)
+        assert float(row["angle [deg]"]) == pytest.approx(math.degrees(angle))
+    page = Path("study-results/report.html").read_text()
+    assert "<b>bends" not in page and "data:image/png" in page and "jax" in page
+
+    write(STUDY.replace("draws = 2", "draws = 3"))
+    next(Path("study-results/cases").iterdir()).write_text('{"result": ')
+    again = softarm("run", "study.toml", "--scheduler", scheduler, "--json")
+    assert json.loads(again.out)["resumed"] == 3
+
+    Path("arm.toml").unlink()
+    softarm("run", "study-results/experiment.toml", "-o", "copy", "--scheduler", scheduler)
+    assert [row["x [mm]"] for row in rows("copy")] == [row["x [mm]"] for row in rows()]
+    assert rows()[0]["x [mm]"] == first[0]["x [mm]"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("chambers.radius", "chambers.raduis", "Did you mean 'radius'"),
+        ("model =", "solver =", "fk task has no setting 'solver'"),
+        ("draws = 2", "", "go together"),
+        ("draws = 2", "draws = 100000000000", "the limit is"),
+        ('"0.6 MPa"', '"1 mm"', "write it like"),
+        ('"0.6 MPa"', '"1 kPa"', "must rise"),
+        ("segments.chambers", "segments.2.chambers", "from 1 to 1"),
+        ('["4 mm", "0.5 cm", "9 mm"]', '"4 mm"', "must be a list"),
+        ("arm.toml", "lost.toml", "cannot be read"),
+    ],
+)
+def test_a_bad_experiment_is_refused_before_anything_is_written(softarm, old, new, message):
+    write(STUDY.replace(old, new))
+    result = softarm("run", "study.toml")
+    assert result.status == 2 and message in result.err, result.err
+    assert not Path("study-results").exists()
+
+
+def test_text_stays_text_in_the_table_and_other_folders_are_kept(softarm, scheduler):
+    write(
+        STUDY.replace('model = "pcc"\n', "").replace("[grid]", '[grid]\nmodel = ["pcc", "=1+$1$"]')
+    )
+    Path("mine").mkdir()
+    Path("mine/results.csv").write_text("mine")
+    assert softarm("run", "study.toml", "-o", "mine").status == 2
+    softarm("run", "study.toml", "--scheduler", scheduler)
+    assert rows()[-1]["model"] == "'=1+$1$"
+
+
+@pytest.mark.parametrize("name", ["model-fidelity", "ik-solvers", "controllers", "chamber-design"])
+def test_every_case_of_a_shipped_study_is_valid(name):
+    cases = cases_of(load_experiment(studies()[name]), Inputs(studies()[name].parent))
+    assert all(isinstance(case, Case) for case in cases)
+    assert len({case.fingerprint() for case in cases}) == len(cases)
+    shared = {work.fingerprint() for case in cases if (work := groundwork_of(case))}
+    assert len(shared) == {"model-fidelity": 4, "controllers": 2}.get(name, 0)
+
+
+def test_a_tracking_case_carries_its_files_and_meets_its_rig(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "class Still:\n    def start(self): ...\n    def step(self, *_): return None, [0.0] * 3\n"
+    )
+    (tmp_path / "study.toml").write_text(
+        'task = "track"\nseeds = [3]\n[settings]\narm.file = "actuator"\nrig.latency = "200 ms"\n'
+        'controller.name = "own.py:Still"\npath = { period = "1 s", laps = 1, size = "2 mm" }\n'
+    )
+    (case,) = cases_of(load_experiment(tmp_path / "study.toml"), Inputs(tmp_path))
+    (tmp_path / "own.py").unlink()
+    _, files = worker.run_case(case, None, keep_run=True)
+    log = [r for r in csv.DictReader(files["log.csv"].decode().splitlines()) if r["tip_time [s]"]]
+    ages = [float(row["time [s]"]) - float(row["tip_time [s]"]) for row in log]
+    assert 0.199 < min(ages) <= max(ages) < 0.211
+    assert {row["p1_cmd [kPa]"] for row in log} == {"0"}
+    assert b"seed = 3" in files["arm.toml"]
+
+
+@pytest.mark.parametrize("fatal", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_workers_may_die(softarm, tmp_path, fatal):
+    """One case kills its worker once, and a fatal one every time."""
+    Path("fatal.py").write_text(
+        f"""import os, pathlib
+mark = pathlib.Path({str(tmp_path / "died")!r})
+class Always:
+    def __init__(self): os._exit(1)
+    def start(self): ...
+    def step(self): ...
+class Once(Always):
+    def __init__(self):
+        if not mark.exists():
+            mark.touch()
+            os._exit(1)
+        raise RuntimeError("ran again")
+"""
+    )
+    names = ["fatal.py:Once", *["fatal.py:Always"] * fatal]
+    write(
+        'task = "track"\n[settings]\narm.file = "arm.toml"\nmodel = "pcc"\n'
+        f'path.centre = ["0 mm", "0 mm", "105 mm"]\n[grid]\ncontroller.name = {names}\n'
+    )
+    assert softarm("run", "study.toml", "--workers", 1).status == 1
+    messages = [row["message"] for row in rows()]
+    assert "ran again" in messages[0]
+    assert all("worker died" in message for message in messages[1:])
