@@ -12,15 +12,18 @@ import typer
 from continuum.errors import InputError, SoftarmError, SoftarmWarning
 from experiments.commands import (
     arms,
+    bench,
     cad,
     calibration,
     cameras,
     demo,
     hardware,
     inverse,
+    looking,
     materials,
     solid,
     surrogate,
+    sweep,
     tracking,
 )
 from experiments.commands.console import say
@@ -49,6 +52,11 @@ for command in (
     calibration.validate,
     calibration.register,
     tracking.track,
+    sweep.run,
+    looking.report,
+    looking.view,
+    looking.export,
+    bench.bench,
     hardware.ports,
     hardware.check,
     hardware.vent,

@@ -43,14 +43,24 @@ def make_arm():
     return make
 
 
+def _require_tools(group):
+    """In CI their absence is a failure."""
+    script = Path(__file__).parents[1] / "scripts/install-tools"
+    command = [script, group, "--check"]
+    checked = sys.platform == "linux" and subprocess.run(command, capture_output=True)
+    if not checked or checked.returncode:
+        reason = checked.stderr.decode().strip() if checked else "these tools need Linux"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def avr_tools():
-    """What builds and emulates the firmware. In CI its absence is a failure."""
-    script = Path(__file__).parents[1] / "scripts/install-avr-tools"
-    checked = sys.platform == "linux" and subprocess.run([script, "--check"], capture_output=True)
-    if not checked or checked.returncode:
-        reason = checked.stderr.decode().strip() if checked else "the emulator needs Linux"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    _require_tools("firmware")
+
+
+@pytest.fixture(scope="session")
+def browser_tools():
+    _require_tools("browser")
 
 
 class Result(NamedTuple):

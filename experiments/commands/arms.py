@@ -1,4 +1,4 @@
-"""Commands that need only an arm file: init, fk, ik and simulate."""
+"""Commands that need only an arm file: init, fk and simulate."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import continuum
-from continuum.errors import InputError
+from continuum.errors import InputError, suggest
 from continuum.files.disk import write_atomically
 from experiments.commands.console import listed, progress, show_result
 from experiments.commands.options import (
@@ -25,29 +25,44 @@ from experiments.commands.solid import solid_backbone
 
 
 def init(
-    file: Annotated[Path | None, typer.Argument(help="Default: arm.toml or rig.toml.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Default: arm.toml, rig.toml or STUDY.toml."),
+    ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
     example: Annotated[
-        str, typer.Option(help="three-segment, three-segment-surrogate, actuator, or rig.")
+        str,
+        typer.Option(
+            help="An arm: three-segment, three-segment-surrogate or actuator. A rig: rig. "
+            "A study: model-fidelity, ik-solvers, controllers or chamber-design."
+        ),
     ] = "three-segment",
+    as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a commented arm file or rig file to start from."""
+    """Write a commented arm file, rig file or experiment to start from."""
+    from continuum.arm.description import examples
     from controllers.hardware.rig_file import EXAMPLE
+    from experiments.sweeps.experiment import studies
 
-    is_rig = example == "rig"
-    file = output or file or Path("rig.toml" if is_rig else "arm.toml")
+    known = {name: (path, "arm", "fk") for name, path in examples().items()}
+    known |= {"rig": (EXAMPLE, "rig", "check")} | {
+        name: (path, name, "run") for name, path in studies().items()
+    }
+    if example not in known:
+        raise InputError(f"there is no example '{example}'. {suggest(example, known)}")
+    source, stem, command = known[example]
+    file = output or file or Path(f"{stem}.toml")
     check_output(file, [], overwrite)
-    write_atomically(file, (EXAMPLE if is_rig else continuum.example_file(example)).read_bytes())
-    print(
-        f"Wrote {file}. Make it match yours, then try: softarm {'check' if is_rig else 'fk'} {file}"
-    )
+    write_atomically(file, source.read_bytes())
+    text = f"Wrote {file}. Make it match yours, then try: softarm {command} {file}"
+    show_result({"output": str(file)}, text, as_json)
 
 
 def fk(
     arm_file: ArmFile,
     pressures: Annotated[
-        str | None, typer.Option(help="One for each channel, like 80,0,0. Zero by default.")
+        str | None, typer.Option(help="In kPa, one for each channel, like 80,0,0. Zero by default.")
     ] = None,
     force: Force = "0,0,0",
     model: Annotated[
@@ -78,7 +93,9 @@ def fk(
 
 def simulate(
     arm_file: ArmFile,
-    program: Annotated[Path, typer.Argument(help="A CSV file of times and pressures.")],
+    program: Annotated[
+        Path, typer.Argument(metavar="PROGRAM", help="A CSV file of times and pressures.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The log to write.")],
     model: ModelName = None,
     as_json: Json = False,

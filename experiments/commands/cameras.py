@@ -12,7 +12,7 @@ from continuum.errors import InputError, RigError
 from continuum.files.disk import write_atomically
 from experiments.commands.console import say, show_result
 from experiments.commands.options import Json, Overwrite, quantities
-from experiments.commands.outputs import check_output, mark_as_output
+from experiments.commands.outputs import check_output, mark_as_output, write_output
 
 if TYPE_CHECKING:
     from controllers.sensors.tables import SensorTable
@@ -52,8 +52,7 @@ def print_sheets(
 
     check_output(output, [sensors], overwrite)
     table = _camera_in(sensors or EXAMPLE)
-    write_atomically(output, sheets(targets_of(table), _board(squares, square, None)))
-    mark_as_output(output)
+    write_output(output, sheets(targets_of(table), _board(squares, square, None)))
     text = f"Wrote {output}. Print it at 100%, on matt paper."
     show_result({"output": str(output)}, text, as_json)
 
@@ -84,11 +83,11 @@ def calibrate(
     """Calibrate one camera or a pair, live or from pictures of the board."""
     import numpy as np
 
+    from continuum.files.pictures import rendered
     from controllers.vision.lens_files import write_lenses
     from controllers.vision.setup.board_views import gather_views
     from controllers.vision.setup.lens_fit import fit_lens, fit_pair
     from experiments.reports.cameras import lens_figure
-    from experiments.reports.figures import png
 
     _check_pairing(sources, outputs)
     board, picture = _board(squares, square, chessboard), outputs[0].with_suffix(".png")
@@ -126,7 +125,7 @@ def calibrate(
         values |= {"baseline_mm": 1e3 * np.linalg.norm(lenses[1].origin), "pair_error_px": error}
         lines.append(f"They are {values['baseline_mm']:.1f} mm apart, with {error:.2f} px RMS.")
     write_lenses(lenses, outputs, ros=ros)
-    write_atomically(picture, png(lens_figure(fits)))
+    write_atomically(picture, rendered(lens_figure(fits)))
     for path in (*outputs, picture):
         mark_as_output(path)
     lines.append(f"Wrote {', '.join(map(str, outputs))} and {picture}.")
@@ -176,8 +175,7 @@ def preview(
     watched, drawn = Preview(tracker, table.tracks), 0.0
 
     def draw() -> None:
-        write_atomically(output, watched.picture())
-        mark_as_output(output)
+        write_output(output, watched.picture())
 
     for images, now in moments(
         table.source, [view.lens.size for view in tracker.views], table.rate

@@ -9,12 +9,11 @@ import typer
 
 import continuum
 import controllers
-from continuum.errors import InputError
 from continuum.files.disk import write_atomically
 from experiments.commands.calibration import fit_and_save
 from experiments.commands.console import in_mm, progress, say, show_result
 from experiments.commands.options import Json, Seed
-from experiments.commands.tracking import save_results
+from experiments.commands.outputs import check_new_folder
 
 
 def demo(
@@ -27,10 +26,10 @@ def demo(
     """Calibrate a simulated arm, track a circle, and write a report."""
     from controllers.running.folder import unused_name
     from experiments.reports.demo import write_demo_report
+    from experiments.reports.runs import write_run_report
 
     folder = output or unused_name("softarm-demo")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder}: is not empty, and is kept. Name a new folder.")
+    check_new_folder(folder)
     arm_file = folder / "arm.toml"
     write_atomically(arm_file, continuum.example_file("three-segment-surrogate").read_bytes())
 
@@ -41,7 +40,7 @@ def demo(
     finally:
         aside.shutdown(cancel_futures=True)
     for run in runs.values():
-        save_results(run)
+        write_run_report(run)
     page = write_demo_report(folder, fit, runs)
 
     errors = {name: in_mm(run.true_rms) for name, run in runs.items()}

@@ -10,10 +10,9 @@ import typer
 
 import firmware
 from continuum.errors import InputError, RigError
-from continuum.files.disk import write_atomically
 from experiments.commands.console import listed, say, show_result
 from experiments.commands.options import Json, Overwrite, pressures_within, quantities
-from experiments.commands.outputs import check_output, mark_as_output
+from experiments.commands.outputs import check_output, write_output
 from firmware.port import LOCKSTEP, REAL_TIME, Port, find_port
 
 if TYPE_CHECKING:
@@ -52,8 +51,7 @@ def build(
         check_output(output, [], overwrite)
     image = firmware.build_image(board)
     if output:
-        write_atomically(output, image.read_bytes())
-        mark_as_output(output)
+        write_output(output, image.read_bytes())
     values = {"output": str(output or image), "sketch": str(SKETCH / "softarm_board.ino")}
     text = "Image: {output}\nSketch for the Arduino IDE: {sketch}".format(**values)
     show_result(values, text, as_json)

@@ -7,10 +7,9 @@ import typer
 
 import continuum
 from continuum.errors import InputError, ReachError
-from continuum.files.disk import write_atomically
 from experiments.commands.console import listed, progress, show_result
 from experiments.commands.options import ArmFile, Json, ModelName, Overwrite, quantities
-from experiments.commands.outputs import check_output, mark_as_output
+from experiments.commands.outputs import check_output, write_output
 
 if TYPE_CHECKING:
     from continuum.goals import Goal
@@ -23,7 +22,7 @@ def _text(help: str) -> Any:
 def ik(
     arm_file: ArmFile,
     targets: Annotated[Path | None, typer.Option(help="A CSV file of x, y and z.")] = None,
-    target: Annotated[str | None, typer.Option(help="Or one position, like 40,0,310.")] = None,
+    target: Annotated[str | None, typer.Option(help="Or one, in mm, like 40,0,310.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file.")] = None,
     direction: Annotated[str | None, _text("Of the tip, like 0,0,1.")] = None,
     pose: Annotated[bool, typer.Option("--pose", help="Meet the file's qw,qx,qy,qz too.")] = False,
@@ -40,7 +39,7 @@ def ik(
     path: Annotated[bool, typer.Option("--path", help="Keep the pressures smooth.")] = False,
     solutions: Annotated[int, typer.Option(min=1, max=100, help="For one target.")] = 1,
     solver: Annotated[str, typer.Option(help="See docs/ik.md.")] = "default",
-    tolerance: Annotated[str, typer.Option(help="Of the error.")] = "0.01",
+    tolerance: Annotated[str, typer.Option(help="Of the error, in mm.")] = "0.01",
     model: ModelName = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -79,8 +78,7 @@ def ik(
         columns | {"error [mm]": found.error * 1e3, "reached": 1.0 * found.converged}
     )
     if output:
-        write_atomically(output, table)
-        mark_as_output(output)
+        write_output(output, table)
     count, missed = len(found.error), (~found.converged).sum()
     values = {
         "pressures_kpa": (found.pressures / 1e3).tolist(),
@@ -181,8 +179,8 @@ def workspace(
     """Draw where the tip can go, and how freely it moves there."""
     import numpy as np
 
+    from continuum.files.pictures import rendered
     from continuum.inverse.workspace import sample_workspace
-    from experiments.reports.figures import png
     from experiments.reports.workspace import workspace_figure
 
     if output.suffix.lower() != ".png":
@@ -190,8 +188,7 @@ def workspace(
     built = continuum.model(continuum.load_arm(arm_file), model)
     check_output(output, [arm_file], overwrite)
     space = sample_workspace(built, poses)
-    write_atomically(output, png(workspace_figure(built, space)))
-    mark_as_output(output)
+    write_output(output, rendered(workspace_figure(built, space)))
     low, high = space.tips.min(0) * 1e3, space.tips.max(0) * 1e3
     spread = np.percentile(space.manipulability * 1e6, [5, 50, 95])
     lines = [f"{axis}: {a:.1f} to {b:.1f} mm" for axis, a, b in zip("xyz", low, high, strict=True)]

@@ -28,10 +28,14 @@ ModelName = Annotated[
     ),
 ]
 MeshName = Annotated[str | None, typer.Option("--mesh", help="For FEM: coarse, default or fine.")]
-Force = Annotated[str, typer.Option("--force", help="On the tip, fixed in the world.")]
+Force = Annotated[str, typer.Option("--force", help="On the tip, fixed in the world, in N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="Picks the simulated arm and its noise.")]
+Scheduler = Annotated[
+    str | None, typer.Option(help="A Dask scheduler's address. Default: this machine.")
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Local processes. Default: one a core.")]
 Sensor = Annotated[
     str | None,
     typer.Option(

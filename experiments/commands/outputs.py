@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from continuum.errors import InputError
+from continuum.files.disk import write_atomically
 from firmware.cache import cache_folder
 
 
@@ -37,6 +38,16 @@ def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool) -> 
             f"{path}: exists already, and may be a recording or your own work. "
             "Choose another name, or add --overwrite."
         )
+
+
+def check_new_folder(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder}: is not empty, and is kept. Name a new folder.")
+
+
+def write_output(path: Path, content: str | bytes) -> None:
+    write_atomically(path, content)
+    mark_as_output(path)
 
 
 def mark_as_output(path: Path) -> None:

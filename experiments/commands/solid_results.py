@@ -9,11 +9,11 @@ import numpy as np
 
 import continuum
 import fem
-from continuum.files.disk import write_atomically
 from continuum.files.log import format_columns
+from continuum.files.pictures import rendered
 from continuum.poses import Backbone
 from experiments.commands.console import listed
-from experiments.commands.outputs import mark_as_output
+from experiments.commands.outputs import mark_as_output, write_output
 from fem.results import paraview, pictures
 
 
@@ -65,16 +65,14 @@ def write_sweep(
     table, poses_file, vtu, stress, curve = files
     # Each is marked at once, so that a second Ctrl-C leaves none that looks like the user's.
     for path, columns in ((table, steps), (poses_file, backbone)):
-        write_atomically(path, format_columns(columns))
-        mark_as_output(path)
+        write_output(path, format_columns(columns))
     paraview.write_vtu(last, vtu)
     mark_as_output(vtu)
     for path, figure in (
         (stress, pictures.stress_figure(last, arm.gravity)),
         (curve, pictures.curve_figure(solutions, unstable=unstable)),
     ):
-        pictures.write_png(figure, path)
-        mark_as_output(path)
+        write_output(path, rendered(figure, dpi=120))
 
 
 def compared(

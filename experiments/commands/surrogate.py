@@ -10,7 +10,7 @@ import continuum
 import fem
 from continuum.errors import warn
 from experiments.commands.console import progress, show_result
-from experiments.commands.options import ArmFile, Json, MeshName, Overwrite
+from experiments.commands.options import ArmFile, Json, MeshName, Overwrite, Scheduler, Workers
 from experiments.commands.outputs import check_output, mark_as_output
 from firmware.cache import cache_folder
 
@@ -28,12 +28,8 @@ def surrogate(
     checks: Annotated[
         int, typer.Option(min=0, max=500, help="Solves of the whole arm, to validate on.")
     ] = 4,
-    scheduler: Annotated[
-        str | None, typer.Option(help="A Dask scheduler's address. Default: this machine.")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Local processes. Default: one a core.")
-    ] = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -52,7 +48,7 @@ def surrogate(
     from fem.sampling.campaign import sample_arm
 
     check_resolution(mesh := mesh or "default")
-    arm = arm.model_copy(update={"calibration": None})
+    arm = arm.uncalibrated()
     with executor(scheduler, workers) as pool, progress("sampling") as report:
         samples = sample_arm(arm, mesh, walks, checks, pool, cache_folder("samples"), report)
     with progress("training") as report:

@@ -1,7 +1,6 @@
 """The track command."""
 
 import dataclasses
-import json
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +10,7 @@ import typer
 import continuum
 import controllers
 from continuum.errors import InputError
-from continuum.files.disk import write_atomically
-from experiments.commands.console import in_mm, progress, show_result
+from experiments.commands.console import progress, show_result
 from experiments.commands.options import (
     RIG_HELP,
     ArmFile,
@@ -26,18 +24,26 @@ from experiments.commands.options import (
 
 def track(
     arm_file: ArmFile,
-    path: Annotated[str, typer.Argument(help="A CSV file, or circle, eight, helix, line, steps.")],
+    path: Annotated[
+        str,
+        typer.Argument(metavar="PATH", help="A CSV file, or circle, eight, helix, line, steps."),
+    ],
     rig: Annotated[str, typer.Option(help=RIG_HELP)] = "sim",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new folder. Default: runs/DATE-TIME.")
     ] = None,
     sensor: Sensor = None,
     size: Annotated[
-        str | None, typer.Option(help="A shape's radius. Default: a tenth of the arm's length.")
+        str | None,
+        typer.Option(help="A shape's radius, in mm. Default: a tenth of the arm's length."),
     ] = None,
-    period: Annotated[str | None, typer.Option(help="The time of a lap. Default: 10.")] = None,
-    laps: Annotated[float | None, typer.Option(help="Default: 2.")] = None,
-    centre: Annotated[str | None, typer.Option(help="x,y,z. Default: one within reach.")] = None,
+    period: Annotated[
+        str | None, typer.Option(help="The time of a lap, in s. Default: 10.")
+    ] = None,
+    laps: Annotated[float | None, typer.Option(help="Of a shape. Default: 2.")] = None,
+    centre: Annotated[
+        str | None, typer.Option(help="x,y,z in mm. Default: one within reach.")
+    ] = None,
     direction: Annotated[str | None, typer.Option(help="For the tip to keep, like 0,0,1.")] = None,
     controller: Annotated[
         str | None,
@@ -68,6 +74,8 @@ def track(
     """Follow a path on a rig, and record the run."""
     from controllers.rigs.choice import choose_rig
     from controllers.running.folder import check_unused, unused_name
+    from experiments.reports.page import REPORT
+    from experiments.reports.runs import scores, write_run_report
 
     arm = continuum.load_arm(arm_file)
     folder = output or unused_name(Path("runs") / time.strftime("%Y%m%d-%H%M%S"))
@@ -108,7 +116,8 @@ def track(
             seed=seed,
             progress=report,
         )
-    values = save_results(run)
+    write_run_report(run)
+    values = scores(run)
     lines = []
     if run.rms is not None:
         lines.append(
@@ -120,23 +129,4 @@ def track(
         f"{run.controller} controller: {values['work_ms']:.1f} ms a step or less in 99 of 100, "
         f"{run.jitter * 1e3:.2f} ms of jitter, {run.missed_deadlines} missed deadlines"
     )
-    show_result(values, "\n".join([*lines, f"Wrote the log and run.png to {folder}."]), as_json)
-
-
-def save_results(run: "controllers.Run") -> dict[str, Any]:
-    """Put the figure and the scores beside the run's log, and return the scores."""
-    from experiments.reports.figures import png, run_figure
-
-    values: dict[str, Any] = {"rms_mm": in_mm(run.rms), "max_mm": in_mm(run.max)}
-    if run.true_rms is not None:
-        values["true_rms_mm"] = in_mm(run.true_rms)
-    values |= {"jitter_ms": round(run.jitter * 1e3, 4), "missed_deadlines": run.missed_deadlines}
-    values |= {
-        "controller": run.controller,
-        "activity_kpa_s": round(run.activity / 1e3, 3),
-        "work_ms": round(run.slow_step * 1e3, 3),
-    }
-    values |= {"path_start_s": round(float(run.path_start), 6), "folder": str(run.folder)}
-    write_atomically(run.folder / "result.json", json.dumps({"format": 1} | values, indent=2))
-    write_atomically(run.folder / "run.png", png(run_figure(run)))
-    return values
+    show_result(values, "\n".join([*lines, f"Report: {folder / REPORT}"]), as_json)

@@ -1,26 +1,17 @@
 """The reports of a calibration and of a validation: each one page that needs no other file."""
 
-import base64
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
 import continuum
 from continuum.calibration.estimates import Estimate, undetermined
-from continuum.calibration.scoring import Comparison
-from continuum.files.disk import write_atomically
+from continuum.calibration.scoring import Comparison, Score
+from continuum.files.pictures import rendered
 from experiments.reports.comparisons import UNITS, history_figure, loops_figure
-from experiments.reports.figures import png
+from experiments.reports.page import image, table, write_page
 
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>{title}</title>
-<style>
-body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: auto; padding: 1rem }}
-img {{ max-width: 100% }} td, th {{ padding: .1rem 1.5rem .1rem 0; text-align: left }}
-</style>
-<h1>{title}</h1>
-"""
 _SHOWN = {"m": ("mm", 1e3), "rad": ("deg", 180 / math.pi), "Pa": ("kPa", 1e-3)}
 
 
@@ -41,23 +32,23 @@ def write_fit_report(path: Path, fit: continuum.Fit, arm_file: Path) -> None:
         "<h2>What the logs could not determine</h2>",
         "<p>These rest mostly on the arm file and the priors. Motion like that logged is still "
         "predicted well, since their errors cancel there.",
-        _table(["Parameters", "What would"], needs),
+        table(["Parameters", "What would"], needs),
         "<h2>Hoses</h2>",
-        _table(["Channel", "Chamber"], hoses),
+        table(["Channel", "Chamber"], hoses),
         "<h2>Parts of the model</h2><p>Each is kept only if it helps on held-out data.",
-        _table(
+        table(
             ["Part", "Kept"], [(part, "yes" if kept else "no") for part, kept in fit.parts.items()]
         ),
         "<h2>Parameters</h2><p>One with no unit is a factor on the arm file's value, or a share. "
         "Bending is strength times lever over stiffness. Ballooning is the pressure law's slope at "
         "the highest pressure over that at zero. The intervals take the model's form as right.",
-        _table(["Parameter", "Value", "95% interval", "Unit", ""], map(_row, fit.estimates)),
+        table(["Parameter", "Value", "95% interval", "Unit", ""], map(_row, fit.estimates)),
     ]
     if fit.regulator:
         gains, offsets = fit.regulator.gains, fit.regulator.offsets
         sections += [
             "<h2>Measured against commanded pressure</h2>",
-            _table(
+            table(
                 ["Channel", "Gain", "Offset [kPa]"],
                 [
                     (f"p{i + 1}", f"{gains[i]:.3f}", f"{offsets[i] / 1e3:.2f}")
@@ -69,17 +60,17 @@ def write_fit_report(path: Path, fit: continuum.Fit, arm_file: Path) -> None:
         sections.append(
             f"<p>Positions arrive {fit.arm.fit.latency * 1e3:.0f} ms after their capture."
         )
-    _write(path, f"Calibration of {arm_file.name}", sections)
+    write_page(path, f"Calibration of {arm_file.name}", sections)
 
 
-def write_score_report(path: Path, score: continuum.Score, arm_file: Path) -> None:
+def write_score_report(path: Path, score: Score, arm_file: Path) -> None:
     unit, scale = UNITS[score.measure]
     summary = (
         f"<p>The error of the {score.measure} is <b>{score.rms * scale:.2f} {unit}</b> RMS, "
         f"{score.mean * scale:.2f} {unit} on average and {score.worst * scale:.2f} {unit} at worst."
     )
     figures = _figures(score.comparisons, score.measure, held_out=False)
-    _write(path, f"Validation of {arm_file.name}", [summary, *figures])
+    write_page(path, f"Validation of {arm_file.name}", [summary, *figures])
 
 
 def _figures(comparisons: Sequence[Comparison], measure: str, held_out: bool) -> list[str]:
@@ -89,10 +80,12 @@ def _figures(comparisons: Sequence[Comparison], measure: str, held_out: bool) ->
     return [
         "<h2>Measured against predicted</h2>",
         f"<p>Simulated from the pressures alone{when}. Logs: {sources}.",
-        _image(png(history_figure(comparisons, measure, held_out)), "Motion, residuals, pressures"),
+        image(
+            rendered(history_figure(comparisons, measure, held_out)), "Motion, residuals, pressures"
+        ),
         "<h2>Hysteresis loops</h2>",
         "<p>Where one channel moves and the others are nearly still. "
-        "Lag and creep widen a loop too." + _image(png(loops), "Motion against pressure")
+        "Lag and creep widen a loop too." + image(rendered(loops), "Motion against pressure")
         if loops
         else "<p>The logs never move one channel alone.",
     ]
@@ -105,18 +98,3 @@ def _row(estimate: Estimate) -> tuple[str, ...]:
     interval = f"{low:.{places}f} to {high:.{places}f}"
     note = "not determined" if estimate.remedy else ""
     return estimate.name, f"{value:.{places}f}", interval, unit, note
-
-
-def _image(picture: bytes, description: str) -> str:
-    encoded = base64.b64encode(picture).decode()
-    return f'<p><img alt="{description}" src="data:image/png;base64,{encoded}">'
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = ["<tr>" + "".join(f"<th>{escape(heading)}" for heading in headings)]
-    lines += ["<tr>" + "".join(f"<td>{escape(cell)}" for cell in row) for row in rows]
-    return "<table>\n" + "\n".join(lines) + "\n</table>"
-
-
-def _write(path: Path, title: str, sections: list[str]) -> None:
-    write_atomically(path, _HEAD.format(title=escape(title)) + "\n".join(sections) + "\n</html>\n")

@@ -1,37 +1,37 @@
-"""Figures of runs. They are drawn without a display, and without pyplot's global state."""
+"""Figures of runs."""
 
-import io
-
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import controllers
+from continuum.files.pictures import literal
+
+PAGE_WIDTH = 7.16  # of a two-column paper [in]
+for_paper = matplotlib.rc_context({"font.size": 8, "axes.titlesize": 8, "lines.linewidth": 1})
 
 
-def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    return buffer.getvalue()
+def widest_axes(path: controllers.Path) -> np.ndarray:
+    """(2,): the world axes along which the path is widest."""
+    return np.sort(np.argsort(-np.ptp(path.points, axis=0).round(6), kind="stable")[:2])
 
 
-def _draw_path(axes: Axes, run: controllers.Run, colour: str) -> None:
-    """The path and the tip, on the two world axes along which the path is widest."""
-    shown = np.sort(np.argsort(-np.ptp(run.path.points, axis=0).round(6), kind="stable")[:2])
-    unseen = run.rms is None
-    tips, label = run.on_path(true=unseen)[1], "true tip" if unseen else "measured tip"
-    axes.plot(*tips[:, shown].T * 1e3, color=colour, linewidth=1, label=label)
-    axes.plot(*run.path.points[:, shown].T * 1e3, "k--", linewidth=1, label="path")
+def _draw_path(axes: Axes, run: controllers.Run, colour: str, *, true: bool) -> None:
+    shown, label = widest_axes(run.path), "true tip" if true else "measured tip"
+    axes.plot(*run.on_path(true=true)[1][:, shown].T * 1e3, color=colour, linewidth=1, label=label)
+    axes.plot(*run.path.points[:, shown].T * 1e3, "k--", linewidth=0.7, label="path")
     axes.set(xlabel=f"{'xyz'[shown[0]]} [mm]", ylabel=f"{'xyz'[shown[1]]} [mm]")
 
 
+@for_paper
 def run_figure(run: controllers.Run) -> Figure:
     """Path, error and pressures."""
-    figure = Figure((12, 5.5), layout="constrained")
+    figure = Figure((PAGE_WIDTH, 3.3), layout="constrained")
     axes = figure.subplot_mosaic([["path", "error"], ["path", "pressures"]], width_ratios=[2, 3])
-    _draw_path(axes["path"], run, "C0")
+    _draw_path(axes["path"], run, "C0", true=run.rms is None)
     axes["path"].set_aspect("equal", adjustable="datalim")
-    axes["path"].legend(loc="upper right")
+    axes["path"].legend(loc="best")
     if run.rms is not None:
         axes["path"].set_title(f"{run.rms * 1e3:.2f} mm RMS, as measured")
 
@@ -55,16 +55,23 @@ def run_figure(run: controllers.Run) -> Figure:
     return figure
 
 
+@for_paper
 def comparison_figure(runs: dict[str, controllers.Run]) -> Figure:
-    """Simulated runs of one path side by side, above their true errors."""
-    figure = Figure((4 * len(runs), 7), layout="constrained")
-    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[3, 2]).flat
-    error = bottom.subplots()
-    panels = top.subplots(1, len(runs), sharex=True, sharey=True, squeeze=False)[0]
-    for index, (axes, (name, run)) in enumerate(zip(panels, runs.items(), strict=True)):
-        _draw_path(axes, run, f"C{index}")
-        axes.set(title=f"{name}: {(run.true_rms or 0) * 1e3:.2f} mm RMS", aspect="equal")
-        error.semilogy(run.on_path(true=True)[0], run.errors(true=True) * 1e3, label=name)
-    error.set(xlabel="time [s]", ylabel="true tip error [mm]")
+    """Runs side by side, above their errors: the true ones if every run is simulated."""
+    true = all(run.true_rms is not None for run in runs.values())
+    columns = min(len(runs), 4)
+    rows, size = -(-len(runs) // columns), min(PAGE_WIDTH / columns, 2.6)
+    figure = Figure((PAGE_WIDTH, rows * size + 1.8), layout="constrained")
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[rows * size, 1.8]).flat
+    error, first = bottom.subplots(), None
+    for index, (name, run) in enumerate(runs.items()):
+        axes = top.add_subplot(rows, columns, index + 1, sharex=first, sharey=first)
+        first, rms = first or axes, run.true_rms if true else run.rms
+        _draw_path(axes, run, f"C{index}", true=true)
+        score = "not scored" if rms is None else f"{rms * 1e3:.2f} mm RMS"
+        axes.set(title=f"{literal(name)}\n{score}", aspect="equal")
+        times, errors = run.on_path(true=true)[0], run.errors(true=true) * 1e3
+        error.semilogy(times, errors, linewidth=0.8, label=literal(name))
+    error.set(xlabel="time [s]", ylabel=f"{'true' if true else 'measured'} tip error [mm]")
     error.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure

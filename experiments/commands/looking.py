@@ -1,0 +1,120 @@
+"""Commands that show runs: report, view and export."""
+
+import contextlib
+import os
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import continuum
+import controllers
+from continuum.errors import InputError
+from experiments.commands.console import say, show_result
+from experiments.commands.options import Json, ModelName, Overwrite
+from experiments.commands.outputs import check_new_folder, check_output, write_output
+from experiments.extras import require_extra
+
+_MOST_RUNS = 10  # beyond that, the colours repeat
+LogFile = Annotated[
+    Path | None, typer.Option("--log", help="With an arm file in place of a run: a log to show.")
+]
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of runs.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new folder. Default: report.")
+    ] = None,
+    animate: Annotated[bool, typer.Option(help="Write an animated GIF too.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Compare runs in one page, with figures for a paper and an animation."""
+    from controllers.running.folder import unused_name
+    from experiments.reports.animation import animation
+    from experiments.reports.page import REPORT
+    from experiments.reports.runs import scores, write_comparison
+
+    places = list(dict.fromkeys(folder.resolve() for folder in folders))
+    if len(places) > _MOST_RUNS:
+        raise InputError(f"{len(places)} runs, and a report holds {_MOST_RUNS}. Give fewer.")
+    output = output or unused_name("report")
+    check_new_folder(output)
+    distinct = len({place.name for place in places}) == len(places)
+    runs = {
+        folder.resolve().name if distinct else os.path.relpath(folder): controllers.load_run(folder)
+        for folder in folders
+    }
+    write_comparison(output, runs, animation(runs) if animate else None)
+    values = {"runs": [scores(run) for run in runs.values()], "report": str(output / REPORT)}
+    show_result(values, f"Report: {output / REPORT}. Its figures are beside it.", as_json)
+
+
+def view(
+    source: Annotated[
+        Path, typer.Argument(metavar="ARM|RUN", help="An arm file, or a run's folder.")
+    ],
+    log: LogFile = None,
+    live: Annotated[bool, typer.Option("--live", help="Watch the run as it is recorded.")] = False,
+    port: Annotated[int, typer.Option(min=1024, max=65535, help="Or the next free one.")] = 8080,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
+    model: ModelName = None,
+) -> None:
+    """Show the arm in 3-D: drag its target, set its pressures, or watch a run. Ctrl-C ends it."""
+    require_extra("view", "viser")
+    if live and (log or source.is_file()):
+        raise InputError("--live needs the folder that track -o writes. It need not exist yet.")
+    if live and hasattr(os, "nice"):
+        os.nice(19)  # the control loop comes first
+    from controllers.running.folder import ARM
+    from experiments.scene.live import LogTail, wait_for_run
+    from experiments.scene.puppet import Puppet
+    from experiments.scene.replay import open_source
+    from experiments.scene.viewer import Viewer
+
+    if live:
+        say(f"Waiting for a run in {source}.")
+        wait_for_run(source)
+    arm, replayed = open_source(source / ARM if live else source, log)
+    puppet = Puppet(arm, model)
+    if arm.channels and not live:
+        say("Preparing inverse kinematics.")
+        middle = puppet.model.tip(0.4 * arm.limits)
+        continuum.solve_ik(puppet.model, middle)
+    with contextlib.redirect_stdout(sys.stderr):
+        viewer = Viewer(puppet, port, replayed, LogTail(source) if live else None)
+    print(f"Open {viewer.url}. Ctrl-C ends it.", flush=True)
+    if browser:
+        webbrowser.open(viewer.url)
+    viewer.run()
+
+
+def export(
+    source: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .glb or .gltf file.")],
+    log: LogFile = None,
+    rate: Annotated[float, typer.Option(help="Of the frames, in Hz.")] = 30.0,
+    model: ModelName = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run as a skinned, animated glTF, for Blender and game engines."""
+    from experiments.scene.gltf import gltf_of
+    from experiments.scene.puppet import Puppet
+    from experiments.scene.replay import open_source
+
+    if output.suffix.lower() not in (".glb", ".gltf"):
+        raise InputError(f"{output}: end the name with .glb, or with .gltf for the text form.")
+    if not 1 <= rate <= 240:
+        raise InputError(f"--rate: must be between 1 and 240 Hz, not {rate:g}.")
+    arm, shown = open_source(source, log)
+    if shown is None:
+        raise InputError(
+            f"{source}: an arm file holds no motion. Add --log, or give a run's folder."
+        )
+    check_output(output, [source, log], overwrite)
+    binary = output.suffix.lower() == ".glb"
+    write_output(output, gltf_of(Puppet(arm, model), shown, rate, binary=binary))
+    show_result({"output": str(output)}, f"Wrote {output}.", as_json)

@@ -1,0 +1,1 @@
+"""The arm in three dimensions: in the browser, and as glTF."""

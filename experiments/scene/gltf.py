@@ -1,0 +1,137 @@
+"""A log as a skinned, animated glTF 2.0 file, in metres and with y up."""
+
+import base64
+from typing import Any
+
+import numpy as np
+import pygltflib as gl
+from scipy.spatial.transform import Rotation
+
+import continuum
+from continuum.errors import InputError
+from continuum.files.log import hold_through_gaps
+from experiments.scene.puppet import Puppet
+from experiments.scene.replay import moments
+
+_MOST_FRAMES = 120_000
+_SILICONE, _CAP, _TARGET = (0.25, 0.55, 0.85), (0.12, 0.12, 0.14), (0.9, 0.25, 0.1)
+_CORNERS = np.vstack([np.eye(3), -np.eye(3)])
+_OCTAHEDRON = np.reshape(
+    [0, 1, 2, 1, 3, 2, 3, 4, 2, 4, 0, 2, 1, 0, 5, 3, 1, 5, 4, 3, 5, 0, 4, 5], (8, 3)
+)
+_KINDS = {(): gl.SCALAR, (3,): gl.VEC3, (4,): gl.VEC4, (4, 4): gl.MAT4}
+_COMPONENTS = {"<f4": gl.FLOAT, "<u2": gl.UNSIGNED_SHORT, "<u4": gl.UNSIGNED_INT}
+
+
+class _Document:
+    def __init__(self) -> None:
+        self.gltf, self._blob = gl.GLTF2(asset=gl.Asset(generator="softarm")), bytearray()
+
+    def store(self, values: Any, kind: str = "<f4", use: int | None = None) -> int:
+        """The index of a new accessor, with one element for each row."""
+        array, gltf = np.ascontiguousarray(values, kind), self.gltf
+        gltf.bufferViews.append(
+            gl.BufferView(buffer=0, byteOffset=len(self._blob), byteLength=array.nbytes, target=use)
+        )
+        self._blob += array.tobytes() + bytes(-array.nbytes % 4)
+        flat = array.reshape(len(array), -1)
+        gltf.accessors.append(
+            gl.Accessor(
+                bufferView=len(gltf.bufferViews) - 1,
+                componentType=_COMPONENTS[kind],
+                count=len(array),
+                type=_KINDS[array.shape[1:]],
+                min=flat.min(0).tolist(),
+                max=flat.max(0).tolist(),
+            )
+        )
+        return len(gltf.accessors) - 1
+
+    def node(self, parent: int | None, **fields: Any) -> int:
+        self.gltf.nodes.append(gl.Node(**fields))
+        if parent is not None:
+            self.gltf.nodes[parent].children.append(len(self.gltf.nodes) - 1)
+        return len(self.gltf.nodes) - 1
+
+    def mesh(self, name: str, faces: np.ndarray, colours: Any, **attributes: np.ndarray) -> int:
+        attributes["COLOR_0"] = np.broadcast_to(colours, attributes["POSITION"].shape)
+        stored = {
+            key: self.store(values, "<u2" if key == "JOINTS_0" else "<f4", gl.ARRAY_BUFFER)
+            for key, values in attributes.items()
+        }
+        indices = self.store(faces.ravel(), "<u4", gl.ELEMENT_ARRAY_BUFFER)
+        primitive = gl.Primitive(attributes=gl.Attributes(**stored), indices=indices, material=0)
+        self.gltf.meshes.append(gl.Mesh(name=name, primitives=[primitive]))
+        return len(self.gltf.meshes) - 1
+
+    def animate(self, node: int, path: str, clock: int, values: np.ndarray) -> None:
+        animation, target = self.gltf.animations[0], gl.AnimationChannelTarget(node=node, path=path)
+        animation.channels.append(
+            gl.AnimationChannel(sampler=len(animation.samplers), target=target)
+        )
+        animation.samplers.append(gl.AnimationSampler(input=clock, output=self.store(values)))
+
+    def content(self, *, binary: bool) -> bytes:
+        self.gltf.buffers = [gl.Buffer(byteLength=len(self._blob))]
+        if binary:
+            self.gltf.set_binary_blob(bytes(self._blob))
+            return b"".join(self.gltf.save_to_bytes())
+        self.gltf.buffers[0].uri = gl.DATA_URI_HEADER + base64.b64encode(self._blob).decode()
+        return self.gltf.gltf_to_json().encode()
+
+
+def gltf_of(puppet: Puppet, log: continuum.Log, rate: float, *, binary: bool) -> bytes:
+    """A .glb file's content, or else a .gltf file's, with `rate` frames a second."""
+    count = int(np.ptp(log.times) * rate + 1e-6) + 1
+    if count > _MOST_FRAMES:
+        raise InputError(
+            f"{log.source}: makes {count} frames, and the limit is {_MOST_FRAMES}. Lower --rate."
+        )
+    times = np.arange(count) / rate
+    shown, document = moments(log, log.times[0] + times), _Document()
+    gltf, clock = document.gltf, document.store(times)
+    gltf.animations = [gl.Animation(name="run")]
+    matt = gl.PbrMetallicRoughness(metallicFactor=0.0, roughnessFactor=0.6)
+    gltf.materials = [gl.Material(name="matt", pbrMetallicRoughness=matt, alphaCutoff=None)]
+    upright = Rotation.align_vectors([0, 1, 0], puppet.up)[0].as_quat().tolist()
+    world = document.node(None, name="world frame", rotation=upright)
+
+    # The bones are a chain, so each one's pose is given in the frame of the one before.
+    bones = puppet.pose(shown.pressures, shown.tips)
+    before = np.concatenate(
+        [np.broadcast_to(np.eye(3), (count, 1, 3, 3)), bones.rotations[:, :-1]], 1
+    )
+    steps = np.einsum("fbji,fbj->bfi", before, np.diff(bones.positions, axis=1, prepend=0))
+    turns = np.einsum("fbji,fbjk->bfik", before, bones.rotations)
+    joints = [world]
+    for index, (step, turn) in enumerate(zip(steps, turns, strict=True)):
+        quaternions = Rotation.from_matrix(turn).as_quat(canonical=True)
+        first = {"translation": step[0].tolist(), "rotation": quaternions[0].tolist()}
+        joints.append(document.node(joints[-1], name=f"bone {index}", **first))
+        if index:  # the base stays where it is
+            document.animate(joints[-1], "translation", clock, step)
+            document.animate(joints[-1], "rotation", clock, quaternions)
+    unbend = np.tile(np.eye(4), (len(puppet.along), 1, 1))
+    unbend[:, 3, 2] = -puppet.along  # matrices are stored by columns
+    gltf.skins = [gl.Skin(joints=joints[1:], inverseBindMatrices=document.store(unbend))]
+
+    skin, only_first = puppet.skin, np.eye(4)[0]
+    tube = document.mesh(
+        "arm",
+        skin.faces,
+        np.where(skin.rigid[:, None], _CAP, _SILICONE),
+        POSITION=skin.vertices,
+        NORMAL=skin.normals,
+        JOINTS_0=np.outer(skin.bones, only_first),
+        WEIGHTS_0=np.tile(only_first, (len(skin.bones), 1)),
+    )
+    gltf.scene = 0
+    gltf.scenes = [gl.Scene(nodes=[world, document.node(None, name="arm", mesh=tube, skin=0)])]
+    if np.isfinite(shown.targets).any():
+        mark = document.mesh(
+            "target", _OCTAHEDRON, _TARGET, POSITION=0.015 * puppet.along[-1] * _CORNERS
+        )
+        targets = hold_through_gaps(shown.targets)
+        target = document.node(world, name="target", mesh=mark, translation=targets[0].tolist())
+        document.animate(target, "translation", clock, targets)
+    return document.content(binary=binary)
