@@ -1,0 +1,73 @@
+"""Runs the manual: each page's examples in order, in an empty folder.
+
+A comment like <!-- needs a board --> on the line before a block says why it cannot be run.
+"""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from experiments.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+QUICK = {"arm-file", "hardware", "importing"}
+BLOCK = re.compile(r"(<!-- needs [^\n]* -->\n)?```(sh|python)\n(.*?)```", re.DOTALL)
+
+
+def blocks(name):
+    return BLOCK.findall(PAGES[name].read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_command_parses_and_every_link_leads_somewhere(name):
+    for _, language, code in blocks(name):
+        if language == "python":
+            compile(code, name, "exec")
+        for line in re.findall(r"^softarm (.*)", code.replace("\\\n", " "), re.MULTILINE):
+            command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            command.make_context("softarm", words)
+    text = PAGES[name].read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in PAGES if blocks(n)],
+)
+def test_the_examples_run(name, tmp_path, avr_tools):
+    commands = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PATH": commands, "BROWSER": "true"},
+        "text": True,
+    }
+    for needs, language, code in blocks(name):
+        if needs:
+            continue
+        if code.startswith("softarm view"):  # each line runs until it is interrupted
+            for line in code.splitlines():
+                words = shlex.split(line, comments=True)
+                with subprocess.Popen(words, stdout=subprocess.PIPE, **options) as viewer:
+                    opened = viewer.stdout.readline()
+                    viewer.send_signal(signal.SIGINT)
+                    viewer.communicate()
+                assert opened.startswith("Open http://127.0.0.1:") and viewer.returncode == 130
+            continue
+        program = ["bash", "-e"] if language == "sh" else [sys.executable]
+        done = subprocess.run([*program, "-c", code], capture_output=True, **options)
+        assert done.returncode == 0, f"{code}\n{done.stderr[-2000:]}"
