@@ -19,7 +19,7 @@ from .inverse.problem import Solution
 from .inverse.solve import distinct_solutions, solve_ik
 from .models.base import Model
 from .models.build import model
-from .models.simulation import simulate
+from .models.stepping.simulation import simulate
 
 __all__ = [
     "Arm",

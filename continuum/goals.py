@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from continuum.errors import InputError
-from continuum.models.rotations import compose, rotate
+from continuum.models.physics.rotations import compose, rotate
 from continuum.poses import rotation_matrix
 
 __all__ = [

@@ -10,24 +10,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from continuum.errors import InputError, SoftarmError, SoftarmWarning
-from experiments.commands import (
-    arms,
-    bench,
-    cad,
-    calibration,
-    cameras,
-    demo,
-    hardware,
-    inverse,
-    looking,
-    materials,
-    solid,
-    surrogate,
-    sweep,
-    tracking,
-)
-from experiments.commands.console import say
-from experiments.commands.conversion import convert
+from experiments.commands import bench, looking, sweep
+from experiments.commands.common.console import say
+from experiments.commands.lab import calibration, cameras, conversion, demo, hardware, tracking
+from experiments.commands.modelling import arms, cad, inverse, materials, solid, surrogate
 from firmware.cache import cache_folder
 
 app = typer.Typer(
@@ -47,7 +33,7 @@ for command in (
     solid.compare,
     cad.cad,
     surrogate.surrogate,
-    convert,
+    conversion.convert,
     calibration.calibrate,
     calibration.validate,
     calibration.register,

@@ -50,7 +50,7 @@ def validate(
     """Score the arm, as it is, on every row of the logs."""
     logs, layout = prepared(arm, logs, arm.limits)
     layout, model = _known_tracks(arm, layout), build_model(arm)
-    comparisons, errors = [], []
+    comparisons, pairs = [], []
     for index, log in enumerate(logs):
         times, readings = readings_of(log, layout)
         if not len(times):
@@ -58,7 +58,7 @@ def validate(
         program = log.program
         told = progress and functools.partial(_share, progress, index, len(logs))
         predicted = simulated(arm, model, layout, log.times, program, times, told)
-        errors.append(predicted - readings)
+        pairs.append(np.stack([predicted, readings]))
         comparisons.append(
             Comparison(
                 log.source,
@@ -71,9 +71,11 @@ def validate(
         )
     others = {}
     for name, columns in layout.further.items():
-        apart = np.linalg.norm(np.vstack(errors)[:, columns], axis=1)
-        if name == "orientation":
-            apart /= layout.radius  # of a small turn, the two axes show the part about z twice
+        both = np.hstack(pairs)[..., columns]
+        oriented = name == "orientation"
+        apart = (
+            _turns(both / layout.radius) if oriented else np.linalg.norm(both[0] - both[1], axis=1)
+        )
         if np.isfinite(apart).any():
             others[name] = rms(apart[np.isfinite(apart)])
     distances = np.concatenate([each.distances for each in comparisons])
@@ -92,6 +94,12 @@ def validate(
 
 def _share(progress: Callable[[float], None], index: int, count: int, share: float) -> None:
     progress((index + share) / count)
+
+
+def _turns(axes: np.ndarray) -> np.ndarray:
+    """(n,) [rad] between two series of orientations, each as its x and y axes (2, n, 6)."""
+    whole = np.dstack([axes, np.cross(axes[..., :3], axes[..., 3:])])
+    return 2 * np.arcsin(np.minimum(np.linalg.norm(whole[0] - whole[1], axis=1) / np.sqrt(8), 1))
 
 
 def _known_tracks(arm: Arm, layout: Layout) -> Layout:

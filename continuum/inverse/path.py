@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from continuum.errors import InputError, warn
-from continuum.inverse.atlas import replaced, rows_of
-from continuum.inverse.descent import Found
-from continuum.inverse.population import search
 from continuum.inverse.problem import Goals, Problem, Solution, joined
+from continuum.inverse.search.atlas import replaced, rows_of
+from continuum.inverse.search.descent import Found
+from continuum.inverse.search.population import search
 from continuum.models.base import Model
 
 # Spare freedom drifts back to the first guess over this much travel, as a share of the length.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from continuum.errors import InputError, suggest
-from continuum.inverse.descent import Found
 from continuum.inverse.problem import Problem
+from continuum.inverse.search.descent import Found
 
 Preference = str | Callable[[np.ndarray], float]
 Preferences = Preference | Mapping[Any, float]

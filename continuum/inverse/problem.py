@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from continuum.errors import InputError
 from continuum.goals import Goal
-from continuum.inverse.atlas import POSITION, atlas_of, position_numbers
-from continuum.inverse.descent import Found, Task
+from continuum.inverse.search.atlas import POSITION, atlas_of, position_numbers
+from continuum.inverse.search.descent import Found, Task
 from continuum.models.base import Model
 from continuum.models.checks import Status, require_solved, warn_unless_trusted
 

@@ -9,12 +9,12 @@ from continuum.errors import InputError, suggest
 from continuum.inverse.arcs.ccd import solve_by_ccd
 from continuum.inverse.arcs.closed_form import solve_in_closed_form
 from continuum.inverse.arcs.fabrik import solve_by_fabrik
-from continuum.inverse.atlas import replaced, rows_of
-from continuum.inverse.descent import Found
-from continuum.inverse.network import solve_by_network
-from continuum.inverse.population import distinct, search
 from continuum.inverse.preferences import Preferences, costs_of, improve
 from continuum.inverse.problem import Goals, Problem, Solution, joined
+from continuum.inverse.search.atlas import replaced, rows_of
+from continuum.inverse.search.descent import Found
+from continuum.inverse.search.network import solve_by_network
+from continuum.inverse.search.population import distinct, search
 from continuum.models.base import Model
 
 _BETWEEN_REPORTS = 2048  # targets

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from continuum.inverse.atlas import atlas_of
+from continuum.inverse.search.atlas import atlas_of
 from continuum.models.base import Model
 from continuum.models.checks import Status, require_solved
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from continuum.models.checks import Status
-from continuum.models.outline import Stations
-from continuum.models.rotations import compose
+from continuum.models.physics.outline import Stations
+from continuum.models.physics.rotations import compose
 
 
 class Tangent(NamedTuple):

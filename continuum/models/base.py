@@ -11,13 +11,13 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from continuum.models.balance import Balance, Places
-from continuum.models.body import Body
 from continuum.models.checks import as_pressures, is_traced, require_solved, warn_unless_trusted
-from continuum.models.drive import Drive
-from continuum.models.outline import TIP, Outline, Stations
-from continuum.models.rotations import compose, rotate
-from continuum.models.state import State, at_rest
-from continuum.models.stepper import stepper_of
+from continuum.models.physics.body import Body
+from continuum.models.physics.drive import Drive
+from continuum.models.physics.outline import TIP, Outline, Stations
+from continuum.models.physics.rotations import compose, rotate
+from continuum.models.stepping.state import State, at_rest
+from continuum.models.stepping.stepper import stepper_of
 from continuum.poses import Backbone
 
 

@@ -10,10 +10,10 @@ from continuum.arm.description import Arm
 from continuum.arm.surrogate import laws_of
 from continuum.errors import InputError, suggest, warn
 from continuum.models.base import Frame, Model
-from continuum.models.body import body_of
-from continuum.models.drive import drive_of
-from continuum.models.outline import Outline
 from continuum.models.pcc import PCC
+from continuum.models.physics.body import body_of
+from continuum.models.physics.drive import drive_of
+from continuum.models.physics.outline import Outline
 from continuum.models.rod.learned import weights_of
 from continuum.models.rod.model import Rod, stands_straight
 from continuum.models.rod.sizing import choose_resolution, choose_time_step

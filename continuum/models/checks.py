@@ -43,13 +43,13 @@ def is_traced(value: Any) -> bool:
 
 def as_pressures(pressures: Any, limits: tuple[float, ...]) -> Any:
     """A float64 array (..., channels). Warns of pressures beyond the limits."""
-    traced = any(is_traced(leaf) for leaf in jax.tree.leaves(pressures))
+    traced = type(pressures) is not np.ndarray and any(map(is_traced, jax.tree.leaves(pressures)))
     values = (jnp if traced else np).asarray(pressures, dtype=float)
     if values.shape[-1:] != (len(limits),):
         raise InputError(
             f"the arm has {len(limits)} channels, but the pressures have shape {values.shape}."
         )
-    if not traced and not (abs(values / limits - 0.5) <= 0.5 + _STRAY).all():
+    if not traced and not abs(values / limits - 0.5).max(initial=0) <= 0.5 + _STRAY:
         if not np.isfinite(values).all():
             raise InputError("the pressures must be finite numbers, in Pa.")
         worst = np.unravel_index(abs(values / limits - 0.5).argmax(), values.shape)

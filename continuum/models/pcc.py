@@ -10,10 +10,10 @@ from jax import Array
 from continuum.models.balance import Balance, Places, Tangent
 from continuum.models.base import Model
 from continuum.models.checks import Status
-from continuum.models.elasticity import pressure_stress, slices_of
-from continuum.models.outline import Stations
-from continuum.models.quadrature import gauss, partial_weights
-from continuum.models.rotations import (
+from continuum.models.physics.elasticity import pressure_stress, slices_of
+from continuum.models.physics.outline import Stations
+from continuum.models.physics.quadrature import gauss, partial_weights
+from continuum.models.physics.rotations import (
     accumulate,
     apply_to_columns,
     chord,
@@ -22,7 +22,7 @@ from continuum.models.rotations import (
     rotate,
     skew,
 )
-from continuum.models.state import State
+from continuum.models.stepping.state import State
 
 _POINTS = gauss(7)[0]  # enough for an arc of a full turn
 

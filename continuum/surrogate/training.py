@@ -14,8 +14,8 @@ from jax import Array
 
 from continuum.arm.description import Arm
 from continuum.cores import cores
-from continuum.models.body import body_of
 from continuum.models.checks import Status
+from continuum.models.physics.body import body_of
 from continuum.models.rod.grid import Grid, Resolution, grid
 from continuum.models.rod.learned import Weights
 from continuum.models.rod.mechanics import Mechanics, mechanics_of

@@ -9,9 +9,9 @@ import numpy as np
 
 import continuum
 from continuum.errors import ConvergenceError
-from continuum.models.packed import Packed
 from continuum.models.rod.model import Rod
-from continuum.models.stepper import stepper_of
+from continuum.models.stepping.packed import Packed
+from continuum.models.stepping.stepper import stepper_of
 from controllers.estimation import kalman
 from controllers.estimation.local import DIRECTION, TIP, Around, Dynamics, Local, Supply, at_rest
 from controllers.estimation.measurable import SPARE_TIP, Measurable

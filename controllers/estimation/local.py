@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from continuum.models.base import Frame
-from continuum.models.drive import Drive, DriveState, follow
+from continuum.models.physics.drive import Drive, DriveState, follow
+from continuum.models.physics.rotations import apply_to_columns, compose, rotate, skew
 from continuum.models.rod.reduced import Nearby, Reduced
-from continuum.models.rotations import apply_to_columns, compose, rotate, skew
 
 TIP, AXES, DIRECTION = slice(0, 3), slice(3, 12), slice(9, 12)  # rows of the outputs
 

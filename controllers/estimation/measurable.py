@@ -7,7 +7,7 @@ import numpy as np
 
 import continuum
 from continuum.errors import RigError, suggest
-from continuum.models import outline
+from continuum.models.physics import outline
 from continuum.models.rod.grid import coarse_terms
 from continuum.models.rod.model import Rod
 from continuum.models.rod.reduced import reduced

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import continuum
-from continuum.models.body import body_of
+from continuum.models.physics.body import body_of
 from continuum.models.rod.sizing import slowest_swing
 from controllers.laws.base import Reference
 from controllers.laws.traits import pressure_lag

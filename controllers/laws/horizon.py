@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.models.drive import Drive, DriveState
+from continuum.models.physics.drive import Drive, DriveState
 from controllers.estimation.local import Dynamics, Local, Supply, responses
 
 STEPS = 24

@@ -10,8 +10,8 @@ import scipy.linalg
 from jax import Array
 
 from continuum.errors import ConvergenceError
-from continuum.models.drive import Drive
-from continuum.models.packed import Packed
+from continuum.models.physics.drive import Drive
+from continuum.models.stepping.packed import Packed
 from controllers.estimation.estimator import Estimate, Estimator
 from controllers.laws.base import Reference
 from controllers.laws.feedforward import Playback

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
-from continuum.models.body import body_of
+from continuum.models.physics.body import body_of
 from continuum.models.rod.sizing import slowest_swing
 from controllers.rigs.base import USUAL_LAG
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import continuum
 from continuum.errors import ConvergenceError, InputError, SoftarmError
-from continuum.inverse.atlas import atlas_of
+from continuum.inverse.search.atlas import atlas_of
 from controllers.motion.paths import MAX_DURATION, Path
 from controllers.motion.planning import GUESS, LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
 from controllers.rigs.custom import told_as

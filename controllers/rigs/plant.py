@@ -9,9 +9,9 @@ import numpy as np
 
 import continuum
 from continuum.arm.fitted import SimulatedPlant
-from continuum.models.packed import Packed
-from continuum.models.state import State
-from continuum.models.stepper import stepper_of
+from continuum.models.stepping.packed import Packed
+from continuum.models.stepping.state import State
+from continuum.models.stepping.stepper import stepper_of
 
 _CREEP_TIME = 3.0  # [s]
 _HYSTERESIS_WIDTH = 0.05  # as a share of the lowest limit

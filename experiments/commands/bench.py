@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import continuum
-from experiments.commands.console import say, show_result
-from experiments.commands.options import Json
+from experiments.commands.common.console import say, show_result
+from experiments.commands.common.options import Json
 from experiments.extras import require_extra
 
 

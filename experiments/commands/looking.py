@@ -12,9 +12,9 @@ import typer
 import continuum
 import controllers
 from continuum.errors import InputError
-from experiments.commands.console import say, show_result
-from experiments.commands.options import Json, ModelName, Overwrite
-from experiments.commands.outputs import check_new_folder, check_output, write_output
+from experiments.commands.common.console import say, show_result
+from experiments.commands.common.options import Json, ModelName, Overwrite
+from experiments.commands.common.outputs import check_new_folder, check_output, write_output
 from experiments.extras import require_extra
 
 _MOST_RUNS = 10  # beyond that, the colours repeat

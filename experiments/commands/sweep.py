@@ -8,8 +8,8 @@ import typer
 
 from continuum.errors import InputError, SoftarmError, suggest
 from continuum.files.disk import write_atomically
-from experiments.commands.console import progress, show_result
-from experiments.commands.options import Json, Scheduler, Workers
+from experiments.commands.common.console import progress, show_result
+from experiments.commands.common.options import Json, Scheduler, Workers
 
 
 def run(

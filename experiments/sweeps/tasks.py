@@ -76,7 +76,7 @@ def _workspace(case: Case, _: Any, folder: Path) -> Measures:
     tips = (space.tips - np.asarray(model.frame.origin)) @ np.asarray(model.frame.rotation)
     return {
         "sideways_reach [mm]": np.hypot(*tips[:, :2].T).max() * 1e3,
-        "hull_volume [ml]": ConvexHull(tips, qhull_options="QJ").volume * 1e6,
+        "hull_volume [mL]": ConvexHull(tips, qhull_options="QJ").volume * 1e6,
         "manipulability [mm/kPa]": float(np.median(space.manipulability)) * 1e6,
     }
 

@@ -24,7 +24,7 @@ def draw_survey(found: Survey, title: str) -> bytes:
         axes.add_collection(PolyCollection(list(flat[faces]), fc="0.88", ec="0.88", lw=0.5))
         axes.add_collection(LineCollection(list(flat[faces]), colors="0.7", lw=0.2))
         for index, cavity in enumerate(found.cavities):
-            label = f"p{index + 1}: {cavity.volume * 1e6:.3g} ml"
+            label = f"p{index + 1}: {cavity.volume * 1e6:.3g} mL"
             walls = list(flat[cavity.faces[:, _OUTLINE]])
             colour = f"C{(0, 1, 2, 4, 5, 6, 8, 9)[index % 8]}"
             axes.add_collection(PolyCollection(walls, color=colour, alpha=0.3, lw=0, label=label))

@@ -12,7 +12,7 @@ from continuum.arm.fitted import KNOTS, Calibration
 from continuum.calibration.data.excerpts import Excerpt, excerpts_of
 from continuum.calibration.data.tracks import spikes
 from continuum.calibration.instruments.regulator import fit_regulator
-from continuum.models.drive import drive_of
+from continuum.models.physics.drive import drive_of
 from controllers.recording.programs import calibration_program
 
 TURN, ORIGIN = Rotation.from_rotvec([2.0, -1.0, 0.7]), np.array([0.5, -0.2, 1.0])
@@ -116,6 +116,9 @@ def test_further_markers_and_an_orientation_are_placed_and_a_stray_marker_left_o
     assert marker.offset == pytest.approx([0.015, 0, 0], abs=2e-3)
     others = continuum.validate(fit.arm, log).others
     assert others["marker mid"] < 2e-4 and np.degrees(others["orientation"]) < 0.5
+    twisted = (sensor * Rotation.from_rotvec([0, 0, 0.5])).as_quat(scalar_first=True)
+    score = continuum.validate(fit.arm, dataclasses.replace(log, quaternions=twisted))
+    assert score.others["orientation"] == pytest.approx(0.5, abs=0.01)
 
 
 def test_the_regulators_lag_delay_and_offset_are_found():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import continuum
-from continuum.models.stepper import stepper_of
+from continuum.models.stepping.stepper import stepper_of
 
 LENGTH, RADIUS, YOUNG, DENSITY = 0.3, 0.006, 6e6, 1070.0
 

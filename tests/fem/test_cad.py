@@ -10,7 +10,7 @@ import gmsh
 
 import continuum
 from continuum.errors import InputError
-from experiments.commands.cad import cad
+from experiments.commands.modelling.cad import cad
 from fem.meshing import pneunet
 from fem.meshing.cad import mesh_cad, survey_file
 from fem.meshing.cad_file import MAX_MB

@@ -10,7 +10,7 @@ from continuum.arm.fitted import Calibration
 from continuum.calibration.data.tracks import Layout, by_angle, is_tracked
 from continuum.errors import InputError
 from continuum.files.log import UNMEASURED, Log
-from continuum.models.body import body_of
+from continuum.models.physics.body import body_of
 from continuum.poses import conjugate, product
 
 

@@ -9,7 +9,7 @@ from continuum.calibration.prediction.parameters import Geometry, model_with
 from continuum.calibration.prediction.sensors import Sensors, marker_stations
 from continuum.errors import warn
 from continuum.models.base import Model
-from continuum.models.rotations import compose, rotate
+from continuum.models.physics.rotations import compose, rotate
 
 _FEWEST = 10  # sightings
 _ASKEW = 0.12  # the most that an IMU may typically differ from the fitted arm [rad]

@@ -7,7 +7,7 @@ from jax import Array
 
 from continuum.calibration.data.samples import Samples
 from continuum.calibration.prediction.parameters import Space, drive_with
-from continuum.models.drive import Drive, DriveState
+from continuum.models.physics.drive import Drive, DriveState
 
 _WITH_MEMORY = (
     "lag",

@@ -13,9 +13,9 @@ from scipy.special import expit
 
 from continuum.arm.fitted import BUMPS, KNOTS, MAX_LEAD
 from continuum.models.base import Frame, Model
-from continuum.models.body import Body
-from continuum.models.drive import Drive
-from continuum.models.rotations import compose, exp
+from continuum.models.physics.body import Body
+from continuum.models.physics.drive import Drive
+from continuum.models.physics.rotations import compose, exp
 
 
 class Geometry(NamedTuple):

@@ -31,7 +31,7 @@ from continuum.calibration.prediction.swing import Swing, swing_about, trailing
 from continuum.cores import cores
 from continuum.models.base import Model
 from continuum.models.checks import Status
-from continuum.models.drive import Drive
+from continuum.models.physics.drive import Drive
 from continuum.models.rod.sizing import slowest_swing
 
 _CHUNK = 16  # samples a call: one compiled length serves every fit

@@ -11,8 +11,8 @@ from jax import Array
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.prediction.parameters import Geometry
 from continuum.models.base import Model
-from continuum.models.outline import TIP, Outline, Stations
-from continuum.models.rotations import compose, exp, rotate
+from continuum.models.physics.outline import TIP, Outline, Stations
+from continuum.models.physics.rotations import compose, exp, rotate
 
 _CHUNK = 64  # shapes a call: one compiled length serves all
 

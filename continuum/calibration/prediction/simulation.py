@@ -9,7 +9,7 @@ from continuum.arm.description import Arm
 from continuum.calibration.data.tracks import Layout
 from continuum.calibration.prediction.sensors import Sensors, marker_stations, observe_all
 from continuum.models.base import Model
-from continuum.models.simulation import watch
+from continuum.models.stepping.simulation import watch
 from continuum.poses import rotation_matrix
 
 

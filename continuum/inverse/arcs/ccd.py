@@ -4,9 +4,9 @@ import jax
 from jax import Array
 
 from continuum.inverse.arcs.chain import Chain, arc_to, solve_by_sweeps
-from continuum.inverse.descent import Found
 from continuum.inverse.problem import Problem
-from continuum.models.rotations import unrotate
+from continuum.inverse.search.descent import Found
+from continuum.models.physics.rotations import unrotate
 
 
 def solve_by_ccd(problem: Problem, rows: slice) -> Found:

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from continuum.errors import InputError
-from continuum.inverse.atlas import POSITION
-from continuum.inverse.bounded import bounded_step
-from continuum.inverse.descent import Found
 from continuum.inverse.problem import Problem
+from continuum.inverse.search.atlas import POSITION
+from continuum.inverse.search.bounded import bounded_step
+from continuum.inverse.search.descent import Found
 from continuum.models.base import Model
-from continuum.models.elasticity import pressure_stress, slices_of
 from continuum.models.pcc import PCC
-from continuum.models.rotations import rotate, unrotate
+from continuum.models.physics.elasticity import pressure_stress, slices_of
+from continuum.models.physics.rotations import rotate, unrotate
 
 _MOST_SWEEPS = 200
 

@@ -9,8 +9,8 @@ from jax import Array
 from continuum.errors import InputError
 from continuum.inverse.arcs.ccd import aim
 from continuum.inverse.arcs.chain import Chain, solve_by_sweeps
-from continuum.inverse.descent import Found
 from continuum.inverse.problem import Problem
+from continuum.inverse.search.descent import Found
 
 
 def solve_in_closed_form(problem: Problem, rows: slice) -> Found:

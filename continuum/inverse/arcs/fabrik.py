@@ -10,9 +10,9 @@ from jax import Array
 
 from continuum.inverse.arcs.ccd import aim
 from continuum.inverse.arcs.chain import Chain, arc_to, solve_by_sweeps
-from continuum.inverse.descent import Found
 from continuum.inverse.problem import Problem
-from continuum.models.rotations import unrotate
+from continuum.inverse.search.descent import Found
+from continuum.models.physics.rotations import unrotate
 
 _STRETCHING = 0.3  # the share that a sweep takes of the change of length that it asks for
 

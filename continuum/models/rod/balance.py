@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from continuum.models.balance import Corrected, Tangent
+from continuum.models.physics.rotations import compose, skew
 from continuum.models.rod.mechanics import Mechanics
 from continuum.models.rod.statics import back_substitute, factorise
-from continuum.models.rotations import compose, skew
 
 
 class RodBalance(NamedTuple):

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.models.physics.rotations import compose, rotate, skew, unrotate
 from continuum.models.rod.grid import Grid
 from continuum.models.rod.mechanics import Mechanics, Pose
 from continuum.models.rod.statics import back_substitute, factorise
-from continuum.models.rotations import compose, rotate, skew, unrotate
 
 
 class Chain(NamedTuple):
@@ -40,7 +40,7 @@ def chain_of(rod: Mechanics, pose: Pose, acting: Array, h: Array) -> Chain:
     blocks, reach = _segments(rod, pose, acting, h)
     count, size = rod.grid.members.shape
 
-    def eliminate(carry: Any, inputs: Any) -> tuple[Any, tuple[Array, Array, Array]]:
+    def eliminate(carry: Any, inputs: Any) -> tuple[Any, Any]:
         (beyond, later), (block, reach, own) = carry, inputs
         to_end = jnp.hstack([np.eye(6), reach])
         block += to_end.T @ beyond @ to_end

@@ -16,7 +16,7 @@ from continuum.models.rod.chain import Chain, chain_of
 from continuum.models.rod.grid import Grid
 from continuum.models.rod.mechanics import Mechanics, Pose
 from continuum.models.rod.statics import factorise
-from continuum.models.state import Motion
+from continuum.models.stepping.state import Motion
 
 FIRST_STAGE = 1 - np.sqrt(0.5)  # as a share of the step
 _MOST_ITERATIONS = 3

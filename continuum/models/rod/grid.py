@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import legendre
 
-from continuum.models.outline import Stations
-from continuum.models.quadrature import gauss, partial_weights
+from continuum.models.physics.outline import Stations
+from continuum.models.physics.quadrature import gauss, partial_weights
 
 _SMALL = 20_000  # entries of a matrix that is quicker to multiply whole
 

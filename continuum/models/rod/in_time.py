@@ -7,11 +7,11 @@ from jax import Array
 
 from continuum.models.base import Frame
 from continuum.models.checks import Status
-from continuum.models.drive import Drive
+from continuum.models.physics.drive import Drive
 from continuum.models.rod.dynamics import FIRST_STAGE, advance, nothing_kept
 from continuum.models.rod.mechanics import Mechanics
 from continuum.models.rod.statics import Outset, equilibrium
-from continuum.models.state import State, at_rest
+from continuum.models.stepping.state import State, at_rest
 
 
 class RodInTime(NamedTuple):

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array
 
 from continuum.arm.surrogate import SegmentLaw
-from continuum.models.body import Body
+from continuum.models.physics.body import Body
 from continuum.models.rod.grid import Grid
 
 

@@ -11,11 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.models.body import Body
-from continuum.models.elasticity import Slices, pressure_stress, slices_of
-from continuum.models.rod.grid import Grid
-from continuum.models.rod.learned import Learned, Weights, learned_of
-from continuum.models.rotations import (
+from continuum.models.physics.body import Body
+from continuum.models.physics.elasticity import Slices, pressure_stress, slices_of
+from continuum.models.physics.rotations import (
     accumulate,
     apply_to_columns,
     compose,
@@ -25,7 +23,9 @@ from continuum.models.rotations import (
     skew,
     unrotate,
 )
-from continuum.models.state import Motion
+from continuum.models.rod.grid import Grid
+from continuum.models.rod.learned import Learned, Weights, learned_of
+from continuum.models.stepping.state import Motion
 
 _AXIS = np.array([0.0, 0.0, 1.0])
 

@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 
 from continuum.models.base import STATIC, Linearised, Model
-from continuum.models.outline import Stations
+from continuum.models.physics.outline import Stations
 from continuum.models.rod.balance import RodBalance
 from continuum.models.rod.grid import Resolution, grid
 from continuum.models.rod.in_time import RodInTime
 from continuum.models.rod.learned import Weights
 from continuum.models.rod.mechanics import Mechanics, mechanics_of
 from continuum.models.rod.statics import equilibrium, factorise, outset_of
-from continuum.models.state import State
+from continuum.models.stepping.state import State
 
 
 @jax.tree_util.register_dataclass

@@ -13,11 +13,11 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from continuum.models.outline import Stations
+from continuum.models.physics.outline import Stations
 from continuum.models.rod.mechanics import Mechanics
 from continuum.models.rod.model import Rod
 from continuum.models.rod.statics import back_substitute, factorise
-from continuum.models.state import Motion
+from continuum.models.stepping.state import Motion
 
 MODES = 10  # three bends each way, and the first of twist and stretch, with two to spare
 

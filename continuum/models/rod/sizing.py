@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from continuum.models.body import Body
+from continuum.models.physics.body import Body
 from continuum.models.rod.grid import Resolution
 
 _MAX_DEGREE = 14

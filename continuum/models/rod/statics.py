@@ -12,7 +12,8 @@ from continuum.models.rod.mechanics import Mechanics
 
 _TOLERANCE = 1e-7  # on the last Newton step [rad], which leaves an error far smaller
 _LONGEST_STEP = 0.7  # [rad]: short enough to stay in the valley that loading would follow
-_NEAR = 0.02  # a step so short leaves the stiffness as good as it was [rad]
+_FIRST_STEP = 1.4  # from straight, a turn short of a right angle stays in it too [rad]
+_NEAR = 0.05  # a step so short leaves the stiffness as good as it was [rad]
 _MAX_ITERATIONS = 400
 
 
@@ -84,25 +85,21 @@ def equilibrium(
             lambda: factorise(rod.stiffness(pose, acting) + jnp.diag(search.shift * elastic)),
         )
         newton = -back_substitute(factor, residual)
-        definite = jnp.isfinite(newton).all()
-        newton = jnp.where(definite, newton, 0.0)
         size = size_of(rod, newton)
+        definite = jnp.isfinite(size)
+        newton, size = jnp.where(definite, newton, 0.0), jnp.where(definite, size, 0.0)
 
         overshot = residual @ search.step > -0.8 * search.descent
         reach = jnp.where(overshot, search.reach / 2, search.reach * 1.2).clip(1e-3, _LONGEST_STEP)
-        step = newton * reach / jnp.maximum(size, reach)
+        straight = jnp.abs(pose.rotation - np.eye(3)).max() < 1e-9
+        allowed = jnp.where(straight & (search.iterations == 0), _FIRST_STEP, reach)
+        step = newton * allowed / jnp.maximum(size, allowed)
 
         # Balanced but unstable: a bent rod is pushed off its ridge, and a straight one has buckled.
         on_ridge = definite & (search.shift > 0) & (size < 1e-4)
-        straight = jnp.abs(pose.rotation - np.eye(3)).max() < 1e-9
-        status = jnp.select(
-            [
-                definite & (search.shift == 0) & (size < _TOLERANCE),
-                on_ridge & straight & (size < _TOLERANCE),
-            ],
-            [Status.SOLVED, Status.BUCKLED],
-            Status.UNCONVERGED,
-        )
+        balanced = definite & (size < _TOLERANCE)
+        status = jnp.where(balanced & straight, Status.BUCKLED, Status.UNCONVERGED)
+        status = jnp.where(balanced & (search.shift == 0), Status.SOLVED, status)
         nudge = jnp.where(on_ridge & ~straight & (search.iterations % 8 == 0), sideways, 0.0)
         eased = jnp.where(search.shift > 1e-4, search.shift / 4, 0.0)
         shift = jnp.where(definite, eased, jnp.maximum(3 * search.shift, 0.01))

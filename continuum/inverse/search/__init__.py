@@ -1,0 +1,1 @@
+"""The default solver: a learned guess, a descent from it, and restarts."""

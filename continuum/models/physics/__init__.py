@@ -1,0 +1,1 @@
+"""The numbers, laws and geometry that the models share."""

@@ -1,0 +1,1 @@
+"""Commands that work a rig, or read what one recorded."""

@@ -1,0 +1,235 @@
+"""The calibrate, validate and register commands."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import continuum
+import controllers
+from continuum.errors import InputError
+from experiments.commands.common.console import in_mm, progress, say, show_result
+from experiments.commands.common.imports import ImportFlags, with_import_flags
+from experiments.commands.common.options import RIG_HELP, ArmFile, Json, Overwrite, Seed, Sensor
+from experiments.commands.common.outputs import check_output, mark_as_output
+
+_LOGS_HELP = "Logs of this arm, or trackers' exports."
+Logs = Annotated[list[Path] | None, typer.Argument(metavar="[LOG]...", help=_LOGS_HELP)]
+RecordOn = Annotated[str | None, typer.Option("--rig", help=f"Record a log first, on: {RIG_HELP}")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The fitted arm file to write.")]
+
+
+@with_import_flags
+def calibrate(
+    imports: ImportFlags,
+    arm_file: ArmFile,
+    output: Output,
+    logs: Logs = None,
+    rig: RecordOn = None,
+    sensor: Sensor = None,
+    seed: Seed = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit an arm file to logs of the real arm, and write a report beside it."""
+    from continuum.calibration.estimates import undetermined
+    from experiments.reports.calibration import write_fit_report
+
+    page = output.with_name(f"{output.stem}-report.html")
+    check_output(page, [arm_file, *(logs or []), *imports.files], overwrite)
+    _check_sources(logs, rig, sensor)
+    arm = continuum.load_arm(arm_file)
+    read = _read(imports, arm_file, logs, output, overwrite)
+    if rig:
+        read.append(_record(arm, rig, output, sensor, seed, quick=False))
+    fit = _fit(arm, read, quick=False)
+    continuum.save_arm(fit.arm, output, like=arm_file)
+    mark_as_output(output)
+    write_fit_report(page, fit, output)
+    mark_as_output(page)
+
+    unit, scale = _unit_of(fit.measure)
+    hoses = (fit.arm.hoses + 1).tolist()
+    vague = [name for names in undetermined(fit.estimates).values() for name in names]
+    lines = [
+        f"RMS {fit.measure} error on data kept out of the fit:",
+        f"  before  {fit.error_before * scale:.2f} {unit}  (your file, moved onto the data)",
+        f"  after   {fit.error_after * scale:.2f} {unit}",
+        *(f"p{i} feeds chamber {hose}." for i, hose in enumerate(hoses, 1) if hose != i),
+        *_of_sensors(fit.arm),
+        f"The logs determine {len(fit.estimates) - len(vague)} of {len(fit.estimates)} parameters.",
+        f"Wrote {output}, and the report {page}.",
+    ]
+    values = {
+        f"before_rms_{unit}": fit.error_before * scale,
+        f"after_rms_{unit}": fit.error_after * scale,
+        "chambers": hoses,
+        "parts": fit.parts,
+        "parameters": [estimate._asdict() for estimate in fit.estimates],
+        "output": str(output),
+        "report": str(page),
+    }
+    show_result(values, "\n".join(lines), as_json)
+
+
+@with_import_flags
+def validate(
+    imports: ImportFlags,
+    arm_file: ArmFile,
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help=_LOGS_HELP)],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An HTML report to write.")
+    ] = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score an arm file on logs, simulated from their pressures alone."""
+    arm = continuum.load_arm(arm_file)
+    if output:
+        check_output(output, [arm_file, *logs, *imports.files], overwrite)
+    read = imports.read(logs, ["pressures"])
+    with progress("simulating") as report:
+        score = continuum.validate(arm, read, progress=report)
+
+    unit, scale = _unit_of(score.measure)
+    each = [(c.source, scale * math.sqrt((c.distances**2).mean())) for c in score.comparisons]
+    lines = [
+        f"{score.measure.capitalize()} error: {score.rms * scale:.2f} {unit} RMS, "
+        f"{score.mean * scale:.2f} {unit} mean, {score.worst * scale:.2f} {unit} at worst."
+    ]
+    lines += [f"  {error:6.2f} {unit} RMS  {source}" for source, error in each if len(each) > 1]
+    values: dict[str, Any] = {
+        f"rms_{unit}": score.rms * scale,
+        f"mean_{unit}": score.mean * scale,
+        f"max_{unit}": score.worst * scale,
+        f"rms_without_outliers_{unit}": score.rms_without_outliers * scale,
+        "outliers": score.outliers,
+        "logs": [{"log": source, f"rms_{unit}": error} for source, error in each],
+        "others": {},
+    }
+    if score.outliers:
+        calm = score.rms_without_outliers * scale
+        lines.append(f"Without {score.outliers} outlier(s): {calm:.2f} {unit} RMS.")
+    for name, error in score.others.items():
+        its_unit, its_scale = _unit_of("angle" if name == "orientation" else "tip")
+        lines.append(f"{name}: {error * its_scale:.2f} {its_unit} RMS.")
+        values["others"][name] = {f"rms_{its_unit}": error * its_scale}
+    if not arm.calibration and score.measure == "tip":
+        say("The arm is not calibrated, so the logs are taken to be in its base frame.")
+    if output:
+        from experiments.reports.calibration import write_score_report
+
+        write_score_report(output, score, arm_file)
+        mark_as_output(output)
+        lines.append(f"Wrote {output}.")
+    show_result(values, "\n".join(lines), as_json)
+
+
+@with_import_flags
+def register(
+    imports: ImportFlags,
+    arm_file: ArmFile,
+    output: Output,
+    logs: Logs = None,
+    rig: RecordOn = None,
+    sensor: Sensor = None,
+    seed: Seed = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the world frame of a calibrated arm again, when only the camera has moved."""
+    arm = continuum.load_arm(arm_file)
+    if not arm.calibration:
+        raise InputError(f"{arm_file}: has no [calibration] to move. Run softarm calibrate first.")
+    _check_sources(logs, rig, sensor)
+    read = _read(imports, arm_file, logs, output, overwrite)
+    if rig:
+        read.append(_record(arm, rig, output, sensor, seed, quick=True))
+    with progress("simulating") as report:
+        found = continuum.register(arm, read, progress=report)
+    continuum.save_arm(found.arm, output, like=arm_file)
+    mark_as_output(output)
+
+    values = {
+        "before_rms_mm": in_mm(found.error_before),
+        "after_rms_mm": in_mm(found.error_after),
+        "turn_deg": math.degrees(found.turn),
+        "shift_mm": in_mm(found.shift),
+        "output": str(output),
+    }
+    text = (
+        "The frame turned by {turn_deg:.2f} deg, and the base moved in it by {shift_mm:.2f} mm.\n"
+        "RMS tip error: {before_rms_mm:.2f} mm before, {after_rms_mm:.2f} mm after.\n"
+        "Wrote {output}."
+    )
+    show_result(values, text.format(**values), as_json)
+
+
+def _of_sensors(arm: "continuum.Arm") -> list[str]:
+    fit, lines = arm.fit, []
+    if fit.camera_delay:
+        lines.append(f"The camera's frames arrive {fit.camera_delay * 1e3:.0f} ms late.")
+    if fit.bend_sensors:
+        error = max(sensor.error for sensor in fit.bend_sensors) / 2
+        lines.append(f"The bend sensors follow the arm's shape to {error:.1%} of their range.")
+    return lines
+
+
+def _unit_of(measure: str) -> tuple[str, float]:
+    return ("mm", 1e3) if measure == "tip" else ("deg", math.degrees(1))
+
+
+def _check_sources(logs: list[Path] | None, rig: str | None, sensor: str | None) -> None:
+    if not logs and not rig:
+        raise InputError("give one or more logs, or --rig to record one.")
+    if sensor and not rig:
+        raise InputError("--sensor goes with --rig. For a video, run softarm camera log first.")
+
+
+def _read(
+    imports: ImportFlags, arm_file: Path, logs: list[Path] | None, output: Path, overwrite: bool
+) -> "list[continuum.Log]":
+    """The output is checked first. It may be the arm file itself, but none of the logs."""
+    in_place = output.resolve() == arm_file.resolve()
+    check_output(output, [*(logs or []), *imports.files], overwrite or in_place)
+    return imports.read(logs, ["pressures"]) if logs else []
+
+
+def _record(
+    arm: "continuum.Arm",
+    rig: str,
+    output: Path,
+    sensor: str | None,
+    seed: int | None,
+    *,
+    quick: bool,
+) -> "continuum.Log":
+    """Into a new folder beside the `output`."""
+    from controllers.running.folder import LOG, unused_name
+
+    folder = unused_name(output.with_name(f"{output.stem}-recording"))
+    with progress("recording") as report:
+        log = controllers.record_calibration(
+            arm, rig, folder, sensor=sensor, seed=seed, quick=quick, progress=report
+        )
+    say(f"Recorded {folder / LOG}.")
+    return log
+
+
+def _fit(arm: "continuum.Arm", logs: "list[continuum.Log]", *, quick: bool) -> "continuum.Fit":
+    """The fitted arm remembers the simulated plant, if the last log was recorded on one."""
+    from controllers.running.folder import recorded_plant
+
+    plant = recorded_plant(logs[-1].source)
+    with progress("fitting") as report:
+        fit = continuum.calibrate(arm, logs, quick=quick, progress=report)
+    return fit._replace(arm=fit.arm.model_copy(update={"simulated_plant": plant}))
+
+
+def fit_and_save(
+    arm_file: Path, logs: "list[continuum.Log]", output: Path, *, quick: bool = False
+) -> "continuum.Fit":
+    fit = _fit(continuum.load_arm(arm_file), logs, quick=quick)
+    continuum.save_arm(fit.arm, output, like=arm_file)
+    return fit

@@ -1,0 +1,104 @@
+"""The demo command: the whole job, on the simulated rig."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import continuum
+import controllers
+from continuum.files.disk import write_atomically
+from experiments.commands.common.console import in_mm, progress, say, show_result
+from experiments.commands.common.options import Json, Seed
+from experiments.commands.common.outputs import check_new_folder
+from experiments.commands.lab.calibration import fit_and_save
+
+
+def demo(
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new folder. Default: softarm-demo.")
+    ] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Calibrate a simulated arm, track a circle, and write a report."""
+    from controllers.running.folder import unused_name
+    from experiments.reports.demo import write_demo_report
+    from experiments.reports.runs import write_run_report
+
+    folder = output or unused_name("softarm-demo")
+    check_new_folder(folder)
+    arm_file = folder / "arm.toml"
+    write_atomically(arm_file, continuum.example_file("three-segment-surrogate").read_bytes())
+
+    # A second thread compiles for the later stages, and makes the runs that it already can.
+    aside = ThreadPoolExecutor(1)
+    try:
+        fit, runs = _stages(aside, arm_file, folder, seed)
+    finally:
+        aside.shutdown(cancel_futures=True)
+    for run in runs.values():
+        write_run_report(run)
+    page = write_demo_report(folder, fit, runs)
+
+    errors = {name: in_mm(run.true_rms) for name, run in runs.items()}
+    rows = [f"  {name:<12}{error:6.2f} mm" for name, error in errors.items()]
+    text = "\n".join(
+        ["RMS tip error on a 30 mm-radius circle (simulated):", *rows, f"Report: {page}"]
+    )
+    show_result({"true_rms_mm": errors, "report": str(page)}, text, as_json)
+
+
+def _stages(
+    aside: ThreadPoolExecutor, arm_file: Path, folder: Path, seed: int | None
+) -> tuple["continuum.Fit", dict[str, "controllers.Run"]]:
+    import jax
+
+    from continuum.calibration.data.tracks import Layout
+    from continuum.calibration.fit import first_swing
+
+    arm = continuum.load_arm(arm_file)
+    aside.submit(first_swing, jax.device_get(continuum.model(arm)), Layout(arm.length / 2), 0.0)
+    circle = aside.submit(controllers.named_path, arm, "circle", laps=1)
+
+    def track(
+        name: str, used: "continuum.Arm", controller: str, **options: Any
+    ) -> "controllers.Run":
+        place = folder / name.replace(" ", "-")
+        return controllers.track(
+            used, circle.result(), "sim", place, controller=controller, seed=seed, **options
+        )
+
+    say("1/3 Recording a simulated three-segment arm, which differs from its arm file")
+    with progress("recording") as report:
+        log = controllers.record_calibration(
+            arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
+        )
+    blind = aside.submit(track, "open loop", arm, "open-loop")
+    aside.submit(_compile_controller, arm, circle.result)
+    say("2/3 Calibrating")
+    fit = fit_and_save(arm_file, [log], folder / "fitted.toml", quick=True)
+    say("3/3 Tracking a circle, three ways")
+    # What inverse kinematics learns of the arm here then serves both threads.
+    continuum.solve_ik(continuum.model(fit.arm), circle.result().points[0], guess=0.4 * arm.limits)
+    calibrated = aside.submit(track, "calibrated", fit.arm, "open-loop")
+    with progress("closed loop") as report:
+        closed = track("closed loop", fit.arm, "predictive", progress=report)
+    return fit, {
+        "open loop": blind.result(),
+        "calibrated": calibrated.result(),
+        "closed loop": closed,
+    }
+
+
+def _compile_controller(arm: "continuum.Arm", path: Callable[[], "controllers.Path"]) -> None:
+    from controllers.rigs.base import Valves
+    from controllers.running.preparation import course_for, pilot_for
+
+    # With an offset, however small, the arm has the form of one that is fitted.
+    channels = tuple(each.model_copy(update={"offset": 1.0}) for each in arm.fit.channels)
+    arm = arm.model_copy(update={"calibration": arm.fit.model_copy(update={"channels": channels})})
+    valves = Valves(arm.limits, 4 * arm.limits)
+    pilot_for(course_for(arm, continuum.model(arm), valves, path()), "predictive", 0.01)

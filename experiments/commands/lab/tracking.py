@@ -1,0 +1,132 @@
+"""The track command."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import continuum
+import controllers
+from continuum.errors import InputError
+from experiments.commands.common.console import progress, show_result
+from experiments.commands.common.options import (
+    RIG_HELP,
+    ArmFile,
+    Json,
+    ModelName,
+    Seed,
+    Sensor,
+    quantities,
+)
+
+
+def track(
+    arm_file: ArmFile,
+    path: Annotated[
+        str,
+        typer.Argument(metavar="PATH", help="A CSV file, or circle, eight, helix, line, steps."),
+    ],
+    rig: Annotated[str, typer.Option(help=RIG_HELP)] = "sim",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new folder. Default: runs/DATE-TIME.")
+    ] = None,
+    sensor: Sensor = None,
+    size: Annotated[
+        str | None,
+        typer.Option(help="A shape's radius, in mm. Default: a tenth of the arm's length."),
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(help="The time of a lap, in s. Default: 10.")
+    ] = None,
+    laps: Annotated[float | None, typer.Option(help="Of a shape. Default: 2.")] = None,
+    centre: Annotated[
+        str | None, typer.Option(help="x,y,z in mm. Default: one within reach.")
+    ] = None,
+    direction: Annotated[str | None, typer.Option(help="For the tip to keep, like 0,0,1.")] = None,
+    controller: Annotated[
+        str | None,
+        typer.Option(
+            help="predictive, simple, open-loop, or your own as file.py:Class. "
+            "Default: predictive for a calibrated arm, and else simple."
+        ),
+    ] = None,
+    learn: Annotated[bool, typer.Option(help="Let each lap improve the next.")] = True,
+    learned: Annotated[
+        Path | None, typer.Option(help="An earlier run of this path, to go on learning from.")
+    ] = None,
+    max_slew: Annotated[
+        str | None, typer.Option(help="In kPa/s. Default: the rig file's, or 4 limits a second.")
+    ] = None,
+    slow_to_fit: Annotated[
+        bool, typer.Option("--slow-to-fit", help="Slow a path that is too fast for the valves.")
+    ] = False,
+    saturate: Annotated[
+        bool,
+        typer.Option("--saturate", help="Where the path is out of reach, go as near as can be."),
+    ] = False,
+    rate: Annotated[float, typer.Option(help="Of the control loop, in Hz.")] = 100.0,
+    model: ModelName = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Follow a path on a rig, and record the run."""
+    from controllers.rigs.choice import choose_rig
+    from controllers.running.folder import check_unused, unused_name
+    from experiments.reports.page import REPORT
+    from experiments.reports.runs import scores, write_run_report
+
+    arm = continuum.load_arm(arm_file)
+    folder = output or unused_name(Path("runs") / time.strftime("%Y%m%d-%H%M%S"))
+    check_unused(folder)
+    limits = choose_rig(rig, arm, seed, sensor).limits
+    shape: dict[str, Any] = {
+        "size": size and quantities("--size", size, "length", 1)[0],
+        "period": period and quantities("--period", period, "time", 1)[0],
+        "laps": laps,
+        "centre": centre and quantities("--centre", centre, "length", 3),
+    }
+    shape = {name: value for name, value in shape.items() if value is not None}
+    pointing: Any = direction and quantities("--direction", direction, "length", 3)
+    slew = quantities("--max-slew", max_slew, "pressure rate", 1)[0] if max_slew else None
+    with progress("tracking") as report:
+        if not (Path(path).is_file() or Path(path).suffix):
+            route = controllers.named_path(arm, path, model=model, limits=limits, **shape)
+        elif shape:
+            raise InputError(f"--{next(iter(shape))} goes with a named shape, not a path file.")
+        else:
+            route = controllers.read_path(path)
+        if direction:
+            route = dataclasses.replace(route, directions=pointing)
+        run = controllers.track(
+            arm,
+            route,
+            rig,
+            folder,
+            model=model,
+            sensor=sensor,
+            controller=controller,
+            max_slew=slew,
+            slow_to_fit=slow_to_fit,
+            saturate=saturate,
+            learn=learn,
+            learned=learned,
+            rate=rate,
+            seed=seed,
+            progress=report,
+        )
+    write_run_report(run)
+    values = scores(run)
+    lines = []
+    if run.rms is not None:
+        lines.append(
+            f"measured error: {values['rms_mm']:.2f} mm RMS, {values['max_mm']:.2f} mm at most"
+        )
+    if run.true_rms is not None:
+        lines.append(f"true error (simulated): {values['true_rms_mm']:.2f} mm RMS")
+    lines.append(
+        f"{run.controller} controller: {values['work_ms']:.1f} ms a step or less in 99 of 100, "
+        f"{run.jitter * 1e3:.2f} ms of jitter, {run.missed_deadlines} missed deadlines"
+    )
+    show_result(values, "\n".join([*lines, f"Report: {folder / REPORT}"]), as_json)

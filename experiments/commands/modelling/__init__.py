@@ -1,0 +1,1 @@
+"""Commands that need an arm's description and no rig."""

@@ -1,0 +1,200 @@
+"""The command that turns a user's own CAD into an arm file."""
+
+import itertools
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fem
+from continuum.errors import InputError, suggest
+from continuum.files.disk import write_atomically
+from continuum.files.units import format_quantity, unit_size
+from experiments.commands.common.console import listed, show_result
+from experiments.commands.common.options import Json, Overwrite, quantities
+from experiments.commands.common.outputs import check_output, mark_as_output
+
+if TYPE_CHECKING:
+    from fem.meshing.cad_survey import Survey
+
+_ARM_FILE = """\
+# Written by softarm cad. Check the base and the cavities in the picture beside this file.
+format = 1
+mount = "{mount}"  # hanging, upright, horizontal or weightless
+
+# The shape that --model fem solves. Places and directions are in the CAD file's axes.
+[cad]
+file = {file}
+unit = "{unit}"  # the length of one unit in that file
+base = [{base}]  # the centre of the flat end that is held
+axis = [{axis}]  # from base to tip
+x_direction = [{x_direction}]  # the base frame's +x
+
+# FEM takes the material and the pressure limit from here. The sizes are a rough round
+# equivalent, for the other models only.
+[[segments]]
+length = "{length}"
+radius = "{radius}"
+material = "{material}"
+
+# One chamber for each closed cavity.
+[segments.chambers]
+angles = [{angles}]
+radius = "{chamber_radius}"
+offset = "{offset}"
+max_pressure = "{max_pressure}"
+fibres = false
+"""
+
+
+def cad(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The arm file to write.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A STEP file, or a gmsh .msh file.")
+    ] = None,
+    example: Annotated[str | None, typer.Option(help="In place of FILE: pneunet.")] = None,
+    material: Annotated[
+        str | None, typer.Option(help="A silicone. Default: dragon-skin-30, or the example's.")
+    ] = None,
+    max_pressure: Annotated[
+        str | None, typer.Option(help="Of every cavity, in kPa. Default: 50, or the example's.")
+    ] = None,
+    mount: Annotated[
+        str, typer.Option(help="hanging, upright, horizontal or weightless.")
+    ] = "hanging",
+    unit: Annotated[
+        str,
+        typer.Option(
+            "--length-unit",
+            metavar="UNIT",
+            help="Of a .msh file, or to correct a STEP file's.",
+        ),
+    ] = "mm",
+    flip: Annotated[bool, typer.Option("--flip", help="Take the other end as the base.")] = False,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the cavities and the base in your own CAD, and write an arm file for it."""
+    fem.require()
+    from continuum.arm.segment import MAX_CHAMBERS
+    from fem.meshing import pneunet
+    from fem.meshing.cad import survey_file
+    from fem.results.survey_picture import draw_survey
+
+    if (file is None) == (example is None):
+        raise InputError("give either a STEP or .msh file, or --example pneunet.")
+    if example not in (None, "pneunet"):
+        raise InputError(f"there is no example '{example}'. {suggest(str(example), ['pneunet'])}")
+    if output.suffix.lower() != ".toml":
+        raise InputError(f"{output}: an arm file's name must end in .toml.")
+    settings = _settings(
+        material or (pneunet.MATERIAL if example else "dragon-skin-30"),
+        max_pressure or (f"{pneunet.MAX_PRESSURE} Pa" if example else "50 kPa"),
+        mount,
+    )
+    scale, picture = unit_size(unit, "length"), output.with_suffix(".png")
+    for path in (output, picture):
+        check_output(path, [file], overwrite)
+    if file is None:
+        file = output.with_suffix(".step")
+        if os.path.lexists(file):
+            raise InputError(f"{file}: exists already, and is kept. Choose another name with -o.")
+        write_atomically(file, pneunet.pneunet_step())
+
+    found = survey_file(file, scale, "default", flip=flip)
+    if len(found.cavities) > MAX_CHAMBERS:
+        raise InputError(
+            f"{file}: has {len(found.cavities)} closed cavities, and the limit is {MAX_CHAMBERS}. "
+            "Join those that share a hose."
+        )
+    fields = settings | _cad_table(found, file, output, scale) | _equivalent_segment(found)
+    write_atomically(picture, draw_survey(found, file.name))
+    write_atomically(output, _ARM_FILE.format(**fields))
+    for path in (output, picture):
+        mark_as_output(path)
+    _show(found, output, picture, as_json)
+
+
+def _settings(material: str, max_pressure: str, mount: str) -> dict[str, str]:
+    """The user's choices as the arm file spells them, checked before any work is done."""
+    from continuum.arm.description import MOUNTS
+    from continuum.arm.materials import SILICONES
+    from continuum.files.schema import plain_name
+
+    material, mount = plain_name(material), plain_name(mount)
+    for flag, word, valid in (("material", material, [*SILICONES]), ("mount", mount, [*MOUNTS])):
+        if word not in valid:
+            raise InputError(f"--{flag}: '{word}' is unknown. {suggest(word, valid)}")
+    [limit] = quantities("--max-pressure", max_pressure, "pressure", 1)
+    if not 100 <= limit <= 10e6:
+        raise InputError(f"--max-pressure: {limit / 1e3:g} kPa is not from 0.1 kPa to 10 MPa.")
+    return {
+        "material": material,
+        "mount": mount,
+        "max_pressure": format_quantity(limit, "pressure"),
+    }
+
+
+def _cad_table(found: "Survey", file: Path, output: Path, unit: float) -> dict[str, str]:
+    import tomlkit
+
+    base, axis, x_direction = (vector.round(9) + 0.0 for vector in found.frame)
+    relative = Path(os.path.relpath(file.parent.resolve() / file.name, output.parent.resolve()))
+    return {
+        "file": tomlkit.string(relative.as_posix()).as_string(),
+        "unit": format_quantity(unit, "length"),
+        "base": ", ".join(f'"{format_quantity(value, "length")}"' for value in base),
+        "axis": ", ".join(map(str, axis.tolist())),
+        "x_direction": ", ".join(map(str, x_direction.tolist())),
+    }
+
+
+def _equivalent_segment(found: "Survey") -> dict[str, str]:
+    """A cylinder of the body's length and volume, with a round chamber toward each cavity."""
+    count, length = len(found.cavities), found.mesh.length
+    air = sum(cavity.volume for cavity in found.cavities)
+    radius = math.sqrt((found.volume + air) / (math.pi * length))
+    sides = [cavity.centre - found.centre for cavity in found.cavities]
+    angles = [round(math.degrees(math.atan2(y, x))) % 360 for x, y, _ in sides]
+    gaps = [abs(math.remainder(a - b, 360)) for a, b in itertools.combinations(angles, 2)]
+    if (gap := min(gaps, default=180)) < 180 / count:  # cavities in a row cannot run side by side
+        gap = 360 / count
+        angles = [round(index * gap) for index in range(count)]
+    offset = radius / 2
+    fitting = 0.85 * offset * math.sin(math.radians(gap) / 2)
+    chamber_radius = min(math.sqrt(air / (count * math.pi * length)), fitting)
+    sizes = {"radius": radius, "offset": offset, "chamber_radius": chamber_radius}
+    return {name: format_quantity(size, "length", 3) for name, size in sizes.items()} | {
+        "length": format_quantity(length, "length", 7),
+        "angles": ", ".join(f'"{angle} deg"' for angle in angles),
+    }
+
+
+def _show(found: "Survey", output: Path, picture: Path, as_json: bool) -> None:
+    base, axis, length = found.frame.base * 1e3, found.frame.axis, found.mesh.length * 1e3
+    lines = [
+        f"cavity p{number}: {cavity.volume * 1e6:.4g} mL, centred at "
+        f"{listed(cavity.centre * 1e3, 1)} mm in the base frame"
+        for number, cavity in enumerate(found.cavities, 1)
+    ]
+    lines += [
+        f"base: at {listed(base)} mm in the CAD file, with the tip along {listed(axis, 3)}",
+        f"length: {length:.2f} mm, with {found.volume * 1e6:.4g} mL of rubber",
+        f"Wrote {output} and {picture}. If the base is at the wrong end, use --flip.",
+    ]
+    values = {
+        "cavities": [
+            {"volume_ml": cavity.volume * 1e6, "centre_mm": (cavity.centre * 1e3).tolist()}
+            for cavity in found.cavities
+        ],
+        "base_mm": base.tolist(),
+        "axis": axis.tolist(),
+        "x_direction": found.frame.x_direction.tolist(),
+        "length_mm": length,
+        "rubber_ml": found.volume * 1e6,
+        "output": str(output),
+        "picture": str(picture),
+    }
+    show_result(values, "\n".join(lines), as_json)

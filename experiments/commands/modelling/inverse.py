@@ -1,0 +1,202 @@
+"""Commands of inverse kinematics: ik and workspace."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import continuum
+from continuum.errors import InputError, ReachError
+from experiments.commands.common.console import listed, progress, show_result
+from experiments.commands.common.options import ArmFile, Json, ModelName, Overwrite, quantities
+from experiments.commands.common.outputs import check_output, write_output
+
+if TYPE_CHECKING:
+    from continuum.goals import Goal
+
+
+def _text(help: str) -> Any:
+    return typer.Option(help=help, show_default=False)
+
+
+def ik(
+    arm_file: ArmFile,
+    targets: Annotated[Path | None, typer.Option(help="A CSV file of x, y and z.")] = None,
+    target: Annotated[str | None, typer.Option(help="Or one, in mm, like 40,0,310.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file.")] = None,
+    direction: Annotated[str | None, _text("Of the tip, like 0,0,1.")] = None,
+    pose: Annotated[bool, typer.Option("--pose", help="Meet the file's qw,qx,qy,qz too.")] = False,
+    marker: Annotated[
+        list[str] | None, _text("NAME=DISTANCE along the arm: meet that marker's columns too.")
+    ] = None,
+    through: Annotated[str | None, _text("x,y,z that the body must pass through.")] = None,
+    avoid: Annotated[
+        list[str] | None,
+        _text("sphere:x,y,z,r or capsule:x,y,z,x,y,z,r or plane:x,y,z,nx,ny,nz."),
+    ] = None,
+    pin: Annotated[list[str] | None, _text("A channel set by hand, like p2=40.")] = None,
+    prefer: Annotated[str | None, _text("least-air, away-from-limits or manipulability.")] = None,
+    path: Annotated[bool, typer.Option("--path", help="Keep the pressures smooth.")] = False,
+    solutions: Annotated[int, typer.Option(min=1, max=100, help="For one target.")] = 1,
+    solver: Annotated[str, typer.Option(help="See docs/ik.md.")] = "default",
+    tolerance: Annotated[str, typer.Option(help="Of the error, in mm.")] = "0.01",
+    model: ModelName = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the pressures that put the tip at each target."""
+    from continuum.files.log import format_columns
+
+    if path + (solutions > 1) + (bool(prefer) or solver != "default") > 1:
+        raise InputError("give only one of --path, --solutions, and --prefer or --solver.")
+    arm, log = continuum.load_arm(arm_file), _read_targets(targets, target)
+    if solutions > 1 and len(log.tip) > 1:
+        raise InputError(f"--solutions is for one target, and {targets} has {len(log.tip)}.")
+    goals = _goals(log, _shared_goals(direction, through, avoid or []), pose, marker or [])
+    options: dict[str, Any] = {
+        "tolerance": quantities("--tolerance", tolerance, "length", 1)[0],
+        "pinned": dict(_pinned(text, arm.channels) for text in pin or []),
+    }
+    if output:
+        check_output(output, [arm_file, targets], overwrite)
+
+    with progress("solving") as report:
+        built = continuum.model(arm, model)
+        if solutions > 1:
+            found = continuum.distinct_solutions(
+                built, log.tip[0], solutions, goals=goals[0] if goals else (), **options
+            )
+        elif path:
+            found = continuum.solve_path(built, log.tip, goals=goals, progress=report, **options)
+        else:
+            options |= {"prefer": prefer, "solver": solver.lower(), "progress": report}
+            found = continuum.solve_ik(built, log.tip, goals=goals, **options)
+    columns = continuum.Log(
+        None if solutions > 1 else log.times, found.pressures, found.tip
+    ).columns()
+    table = format_columns(
+        columns | {"error [mm]": found.error * 1e3, "reached": 1.0 * found.converged}
+    )
+    if output:
+        write_output(output, table)
+    count, missed = len(found.error), (~found.converged).sum()
+    values = {
+        "pressures_kpa": (found.pressures / 1e3).tolist(),
+        "error_mm": (found.error * 1e3).tolist(),
+        "reached": found.converged.tolist(),
+    }
+    summary = f"Reached {count - missed} of {count} targets. Wrote {output}."
+    show_result(values, summary if output else table.rstrip(), as_json)
+    if missed:
+        cause = "are out of reach" if solver == "default" else f"were missed by --solver {solver}"
+        raise ReachError(
+            f"{missed} of {count} targets {cause}, by up to {found.error.max() * 1e3:.3g} mm. "
+            "Their pressures give the nearest pose found."
+        )
+
+
+def _read_targets(file: Path | None, text: str | None) -> "continuum.Log":
+    import numpy as np
+
+    if (file is None) == (text is None):
+        raise InputError("give either --targets FILE or --target x,y,z.")
+    if not file:
+        point = quantities("--target", str(text), "length", 3)
+        return continuum.Log(tip=np.array([point]), source="--target")
+    log = continuum.read_log(file, ["tip"])
+    if (blank := np.isnan(log.tip).any(1)).any():
+        raise InputError(f"{log.place(int(blank.argmax()))}: a target needs all of x, y and z.")
+    return log
+
+
+def _shared_goals(direction: str | None, through: str | None, obstacles: list[str]) -> list["Goal"]:
+    goals, found = continuum.goals, []
+    if direction:
+        found.append(goals.direction(quantities("--direction", direction, "length", 3)))
+    if through:
+        found.append(goals.remote_centre(quantities("--through", through, "length", 3)))
+    shapes: dict[str, tuple[int, Any]] = {
+        "sphere": (4, lambda v: goals.avoid_sphere(v[:3], v[3])),
+        "capsule": (7, lambda v: goals.avoid_capsule(v[:3], v[3:6], v[6])),
+        "plane": (6, lambda v: goals.avoid_plane(v[:3], v[3:])),
+    }
+    for text in obstacles:
+        name, _, numbers = text.partition(":")
+        if name.lower() not in shapes:
+            raise InputError(f"--avoid: '{text}' must start with sphere:, capsule: or plane:.")
+        count, make = shapes[name.lower()]
+        found.append(make(quantities(f"--avoid {name}", numbers, "length", count)))
+    return found
+
+
+def _goals(
+    log: "continuum.Log", shared: list["Goal"], pose: bool, markers: list[str]
+) -> list[list["Goal"]]:
+    """A list for each target, or none at all."""
+    if pose and log.quaternions is None:
+        raise InputError(f"--pose: {log.source} has no columns qw, qx, qy and qz.")
+    along = {}
+    for text in markers:
+        name, _, distance = text.lower().partition("=")
+        if name not in log.markers:
+            known = ", ".join(log.markers) or "none"
+            raise InputError(f"--marker: {log.source} has no marker '{name}'. It has: {known}.")
+        along[name] = quantities(f"--marker {name}", distance, "length", 1)[0]
+
+    def of_row(row: int) -> list["Goal"]:
+        goals = list(shared)
+        try:
+            if pose:
+                goals.append(continuum.goals.orientation(log.quaternions[row]))
+        except InputError as error:
+            raise InputError(f"{log.place(row)}: {error}") from None
+        if along:
+            seen = [log.markers[name][row] for name in along]
+            goals.append(continuum.goals.markers(list(along.values()), seen))
+        return goals
+
+    return [of_row(row) for row in range(len(log.tip))] if shared or pose or along else []
+
+
+def _pinned(text: str, channels: int) -> tuple[int, float]:
+    name, _, pressure = text.partition("=")
+    names = [f"p{index + 1}" for index in range(channels)]
+    if name.lower() not in names:
+        raise InputError(f"--pin: '{text}' must be like p2=40, with p1 to p{channels}.")
+    return names.index(name.lower()), quantities("--pin", pressure, "pressure", 1)[0]
+
+
+def workspace(
+    arm_file: ArmFile,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A PNG file.")] = Path(
+        "workspace.png"
+    ),
+    poses: Annotated[int, typer.Option(min=100, max=200_000, help="How many to draw.")] = 8000,
+    model: ModelName = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw where the tip can go, and how freely it moves there."""
+    import numpy as np
+
+    from continuum.files.pictures import rendered
+    from continuum.inverse.workspace import sample_workspace
+    from experiments.reports.workspace import workspace_figure
+
+    if output.suffix.lower() != ".png":
+        raise InputError(f"{output}: the picture is a PNG file. End its name with .png.")
+    built = continuum.model(continuum.load_arm(arm_file), model)
+    check_output(output, [arm_file], overwrite)
+    space = sample_workspace(built, poses)
+    write_output(output, rendered(workspace_figure(built, space)))
+    low, high = space.tips.min(0) * 1e3, space.tips.max(0) * 1e3
+    spread = np.percentile(space.manipulability * 1e6, [5, 50, 95])
+    lines = [f"{axis}: {a:.1f} to {b:.1f} mm" for axis, a, b in zip("xyz", low, high, strict=True)]
+    lines.append(f"manipulability (5%, median, 95%): {listed(spread, 3)} mm/kPa")
+    values = {
+        "lowest_mm": low.tolist(),
+        "highest_mm": high.tolist(),
+        "manipulability_mm_per_kpa": spread.tolist(),
+        "output": str(output),
+    }
+    show_result(values, "\n".join([*lines, f"Wrote {output}."]), as_json)

@@ -1,0 +1,122 @@
+"""What the fem and compare commands print and write."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import continuum
+import fem
+from continuum.files.log import format_columns
+from continuum.files.pictures import rendered
+from continuum.poses import Backbone
+from experiments.commands.common.console import listed
+from experiments.commands.common.outputs import mark_as_output, write_output
+from fem.results import paraview, pictures
+
+
+def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
+    values = {
+        "pressures_kpa": (last.pressures / 1e3).tolist(),
+        **_tip(last.backbone),
+        "volumes_ml": (last.volumes * 1e6).tolist(),
+        "peak_stretch": float(last.stretch.max()),
+        "peak_stress_kpa": float(last.stress.max()) / 1e3,
+        "sensitivities_mm_per_kpa": (last.jacobian.T * 1e6).tolist(),
+    }
+    places = {}
+    for name, field in (("stretch", last.stretch), ("stress", last.stress)):
+        nodes = last.mesh.points[last.mesh.cells[field.argmax()]] * 1e3
+        centre = nodes[4:].sum(0) / 4 - nodes[:4].sum(0) / 8  # of the curved cell
+        segment = int(last.mesh.cell_segments[field.argmax()]) + 1
+        values |= {f"peak_{name}_at_mm": centre.tolist(), f"peak_{name}_segment": segment}
+        places[name] = f"in segment {segment}, at ({listed(centre, 1)}) mm of the unloaded arm"
+    lines = [
+        f"pressures: {listed(last.pressures / 1e3) or 0} kPa",
+        f"tip: {listed(last.tip * 1e3)} mm",
+        f"angle from straight: {values['unwrapped_angle_deg']:.2f} deg",
+        f"chamber volumes: {listed(last.volumes * 1e6, 3) or 0} mL",
+        f"peak stretch: {last.stretch.max():.3f}, {places['stretch']}",
+        f"peak von Mises stress: {last.stress.max() / 1e3:.1f} kPa, {places['stress']}",
+    ]
+    for channel, slope in enumerate(last.jacobian.T * 1e6, 1):
+        lines.append(f"tip's sensitivity to p{channel}: {listed(slope, 4)} mm/kPa")
+    return values, "\n".join(lines)
+
+
+def write_sweep(
+    files: list[Path], arm: continuum.Arm, solutions: list["fem.Solution"], *, unstable: bool
+) -> None:
+    """`files` are for the steps, the last backbone, ParaView, and the stress and curve pictures."""
+
+    def stacked(field: str) -> np.ndarray:
+        return np.array([getattr(solution, field) for solution in solutions])
+
+    angles = np.array([pictures.unwrapped_angle(solution.backbone) for solution in solutions])
+    steps = continuum.Log(None, stacked("pressures"), stacked("tip"), angle=angles).columns()
+    steps |= {f"volume{i} [mL]": row * 1e6 for i, row in enumerate(stacked("volumes").T, 1)}
+    steps["peak_stretch"] = stacked("stretch").max(1)
+    steps["peak_stress [kPa]"] = stacked("stress").max(1) / 1e3
+    last, poses = solutions[-1], solutions[-1].backbone
+    backbone = {"s [mm]": np.linspace(0, last.mesh.length * 1e3, len(poses.positions))}
+    backbone |= continuum.Log(None, None, poses.positions, quaternions=poses.quaternions).columns()
+    table, poses_file, vtu, stress, curve = files
+    # Each is marked at once, so that a second Ctrl-C leaves none that looks like the user's.
+    for path, columns in ((table, steps), (poses_file, backbone)):
+        write_output(path, format_columns(columns))
+    paraview.write_vtu(last, vtu)
+    mark_as_output(vtu)
+    for path, figure in (
+        (stress, pictures.stress_figure(last, arm.gravity)),
+        (curve, pictures.curve_figure(solutions, unstable=unstable)),
+    ):
+        write_output(path, rendered(figure, dpi=120))
+
+
+def compared(
+    poses: Backbone, solid: Backbone, length: float, *times: float | None
+) -> dict[str, Any]:
+    """A model's errors against FEM's poses, and its times to set up, call, and call again [s]."""
+    distance = math.dist(poses.tip, solid.tip)
+    squares = ((poses.positions - solid.positions) ** 2).sum(1)
+    return {
+        **_tip(poses),
+        "tip_error_mm": distance * 1e3,
+        "tip_error_percent": distance / length * 100,
+        "backbone_rms_mm": math.sqrt(squares.mean()) * 1e3,
+        **dict(zip(("setup_s", "first_call_s", "repeat_call_s"), times, strict=True)),
+    }
+
+
+def side_by_side(rows: dict[str, dict[str, Any]]) -> str:
+    shown: dict[str, Callable[[dict[str, Any]], str]] = {
+        "tip [mm]": lambda row: listed(row["tip_mm"]),
+        "angle [deg]": lambda row: f"{row['unwrapped_angle_deg']:.2f}",
+        "tip error [mm]": lambda row: f"{row['tip_error_mm']:.2f}",
+        "tip error [% of length]": lambda row: f"{row['tip_error_percent']:.2f}",
+        "backbone RMS error [mm]": lambda row: f"{row['backbone_rms_mm']:.2f}",
+        "set-up [s]": lambda row: f"{row['setup_s']:.2f}",
+        "first call [s]": lambda row: f"{row['first_call_s']:.2f}",
+        "repeated call [ms]": lambda row: f"{t * 1e3:.2f}" if (t := row["repeat_call_s"]) else "-",
+    }
+    columns = [["", *shown]] + [
+        [kind, *("-" if "error" in row else show(row) for show in shown.values())]
+        for kind, row in rows.items()
+    ]
+    label, *widths = (max(map(len, column)) for column in columns)
+    lines = [
+        "   ".join([name.ljust(label), *map(str.rjust, cells, widths)])
+        for name, *cells in zip(*columns, strict=True)
+    ]
+    failures = [f"No {kind} result: {row['error']}" for kind, row in rows.items() if "error" in row]
+    return "\n".join(lines + failures)
+
+
+def _tip(poses: Backbone) -> dict[str, Any]:
+    return {
+        "tip_mm": (poses.tip * 1e3).tolist(),
+        "tip_angle_deg": math.degrees(poses.bend_angle),
+        "unwrapped_angle_deg": math.degrees(pictures.unwrapped_angle(poses)),
+    }

@@ -1,0 +1,99 @@
+"""The surrogate command."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import continuum
+import fem
+from continuum.errors import warn
+from experiments.commands.common.console import progress, show_result
+from experiments.commands.common.options import (
+    ArmFile,
+    Json,
+    MeshName,
+    Overwrite,
+    Scheduler,
+    Workers,
+)
+from experiments.commands.common.outputs import check_output, mark_as_output
+from firmware.cache import cache_folder
+
+if TYPE_CHECKING:
+    from continuum.arm.surrogate import Check
+
+
+def surrogate(
+    arm_file: ArmFile,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The arm file to write.")],
+    mesh: MeshName = None,
+    walks: Annotated[
+        int, typer.Option(min=1, max=500, help="Walks of six solves, for each kind of segment.")
+    ] = 8,
+    checks: Annotated[
+        int, typer.Option(min=0, max=500, help="Solves of the whole arm, to validate on.")
+    ] = 4,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a fast model on FEM solves of the arm. Run it again to resume."""
+    from experiments.cluster import executor
+
+    started, arm = time.monotonic(), continuum.load_arm(arm_file)
+    check_output(output, [], overwrite or output.resolve() == arm_file.resolve())
+    if arm.calibration:
+        warn(
+            f"{output} will not have the calibration, which corrected another model. Fit it again."
+        )
+    fem.require()
+    from continuum.surrogate.build import build_surrogate
+    from fem.meshing.mesh import check_resolution
+    from fem.sampling.campaign import sample_arm
+
+    check_resolution(mesh := mesh or "default")
+    arm = arm.uncalibrated()
+    with executor(scheduler, workers) as pool, progress("sampling") as report:
+        samples = sample_arm(arm, mesh, walks, checks, pool, cache_folder("samples"), report)
+    with progress("training") as report:
+        arm = build_surrogate(arm, mesh, *samples, report)
+    continuum.save_arm(arm, output, like=arm_file)
+    mark_as_output(output)
+    values, lines = _summary(arm)
+    values |= {"took_s": round(time.monotonic() - started, 1), "output": str(output)}
+    show_result(values, "\n".join([*lines, f"Wrote {output}."]), as_json)
+
+
+def _summary(arm: "continuum.Arm") -> tuple[dict[str, Any], list[str]]:
+    from continuum.arm.surrogate import kinds_of_segment, laws_of
+
+    def errors(check: "Check | None") -> dict[str, Any]:
+        if not check:
+            return {}
+        return {"poses": check.poses, "rms_mm": check.rms * 1e3, "max_mm": check.worst * 1e3}
+
+    def told(check: "Check | None", length: float) -> str:
+        if not check:
+            return "not checked"
+        return (
+            f"{check.rms * 1e3:.2f} mm RMS ({check.rms / length:.2%} of its length) and "
+            f"{check.worst * 1e3:.2f} mm at worst, on {check.poses} unseen solves"
+        )
+
+    assert arm.surrogate
+    kinds, lines = [], [f"whole arm, from FEM: {told(arm.surrogate.check, arm.length)}"]
+    for places in kinds_of_segment(arm).values():
+        law, numbers = laws_of(arm)[places[0]], [place + 1 for place in places]
+        reach = {"max_pressure_kpa": law.max_pressure / 1e3, "max_force_n": law.max_force}
+        kinds.append({"segments": numbers, **errors(law.check), **reach})
+        alone = told(law.check, arm.chain[places[0]].length)
+        lines += [
+            f"segment {', '.join(map(str, numbers))} alone: {alone}",
+            f"  valid to {law.max_pressure / 1e3:.4g} kPa, and {law.max_force:.3g} N on its end",
+        ]
+        if any(c.max_pressure > law.max_pressure for p in places if (c := arm.chain[p].chambers)):
+            warn(f"segment {numbers[0]} balloons or buckles below its max_pressure. Lower that.")
+    return errors(arm.surrogate.check) | {"laws": kinds}, lines
