@@ -139,7 +139,9 @@ def pixels(page):
 
 def test_in_chromium_the_arm_follows_a_replay_a_slider_and_a_dragged_target(run, show):
     page = show(log=run.log)
-    said(page, "replay")
+    said(page, r"replay, at [1-7]\.")  # it plays by itself
+    page.get_by_role("checkbox").first.uncheck()
+    page.wait_for_timeout(1500)  # until the last frames have arrived, which would undo the typing
     fields = page.locator("input[inputmode]:visible")
     fields.nth(0).fill("8")
     np.testing.assert_allclose(
