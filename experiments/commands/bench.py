@@ -19,7 +19,7 @@ def bench(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Time softarm beside SoRoMoX and PyElastica. It takes about ten minutes."""
+    """Time softarm beside SoRoMoX and PyElastica. It takes five to fifteen minutes."""
     from experiments.benchmarks.peers.work import BENCHMARK_ARM, column_of
 
     arm_file = arm_file or BENCHMARK_ARM

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import continuum
+import continuum.models  # sets JAX up, which must come before SoRoMoX's first computation
 from continuum.errors import SoftarmError
 from experiments.benchmarks.peers import elastica_motion, soromox_arm
 from experiments.benchmarks.peers.own_arm import OwnArm
@@ -98,7 +98,7 @@ def _best(
 def _at_rest(own: OwnArm, peer: soromox_arm.SoromoxArm, column: Column) -> Iterator[Heat]:
     poses = np.random.default_rng(0).uniform(0, column.limit, (_POSES, len(column.step)))
     tips, peers_tips = (np.array([each.tip(row) for row in poses]) for each in (own, peer))
-    ours, other = _times(lambda: [*map(own.tip, poses)], lambda: [*map(peer.tip, poses)], 9)
+    ours, other = _times(lambda: [*map(own.tip, poses)], lambda: [*map(peer.tip, poses)], 25)
     apart = f"{_rms(tips - peers_tips) * 1e3:.2f} mm apart"
     yield Heat("statics", ours / _POSES, "Newton around SoRoMoX", other / _POSES, apart)
 
@@ -107,7 +107,7 @@ def _at_rest(own: OwnArm, peer: soromox_arm.SoromoxArm, column: Column) -> Itera
         for each in (own, peer)
     ]
     ours, other = _times(
-        lambda: [*map(own.pressures_for, tips)], lambda: [*map(peer.pressures_for, tips)]
+        lambda: [*map(own.pressures_for, tips)], lambda: [*map(peer.pressures_for, tips)], 3
     )
     worst = f"misses {misses[0]:.3f} and {misses[1]:.3f} mm at most"
     yield Heat("pressure IK", ours / _POSES, "SciPy around SoRoMoX", other / _POSES, worst)
@@ -130,7 +130,7 @@ def _from_the_start(arm_file: Path, column: Column, setting: str) -> Iterator[He
             yield Heat(f"start to first pose, {when}", ours, "SoRoMoX", other)
 
 
-def _times(ours: Callable[[], Any], other: Callable[[], Any], rounds: int = 3) -> list[float]:
+def _times(ours: Callable[[], Any], other: Callable[[], Any], rounds: int = 9) -> list[float]:
     pairs = [([_timed(ours) for _ in range(5)], _timed(other)) for _ in range(rounds)]
     return [float(np.median(times)) for times in zip(*pairs, strict=True)]
 
