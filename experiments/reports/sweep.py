@@ -17,7 +17,8 @@ from experiments.sweeps.store import EXPERIMENT
 from experiments.sweeps.table import Results
 
 _MOST_ROWS = 500  # in the page
-_MOST_LEVELS = 10  # of a setting that has a colour or a panel for each
+_MARKERS = "os^vD<>p+x"
+_MOST_LEVELS = len(_MARKERS)  # of a setting that has a colour or a panel for each
 
 
 def write_sweep_report(folder: Path, title: str, results: Results, versions: list[Any]) -> None:
@@ -109,9 +110,12 @@ def _draw(
         x = np.array([names.index(each) for each in x])
         axes.set_xticks(range(len(names)), [literal(name[:30]) for name in names])
         axes.set_xlim(-0.5, len(names) - 0.5)
+    elif len(ticks := np.unique(x)) <= 5 and (np.diff(ticks) > np.ptp(ticks) / 8).all():
+        axes.set_xticks(ticks)
     for index, (label, rows) in enumerate(groups.items()):
         aside = named * 0.08 * (index - (len(groups) - 1) / 2)
-        axes.plot(x[rows] + aside, y[rows], f"C{index}o", markersize=3.5, label=literal(label))
+        style = f"C{index}{_MARKERS[index]}"  # open and unlike, so that one does not hide another
+        axes.plot(x[rows] + aside, y[rows], style, ms=5, fillstyle="none", label=literal(label))
         if joined and not named:
             places = np.unique(x[rows])
             axes.plot(places, [y[rows & (x == place)].mean() for place in places], f"C{index}")

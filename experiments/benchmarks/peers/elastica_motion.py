@@ -5,7 +5,7 @@ import numpy as np
 from experiments.benchmarks.peers.work import TIMES, Column
 from experiments.benchmarks.plants.elastica_rod import ElasticaRod
 
-SETTINGS = {f"{count} elements": count for count in (6, 12, 24, 48)}
+SETTINGS = {f"{count} elements": count for count in (6, 12, 24, 27, 30, 48)}
 STEPS = tuple(
     0.01 / count for count in (4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64, 80, 100, 200)
 )
