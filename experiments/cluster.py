@@ -12,6 +12,8 @@ from continuum.cores import cores
 from continuum.errors import InputError
 
 _CONNECT_TIME = 10  # [s]
+# A terminal sends it to every process. The command alone answers it, and stops the workers.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextlib.contextmanager
@@ -31,6 +33,7 @@ def executor(scheduler: str | None, workers: int | None) -> Iterator[concurrent.
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                 memory_limit=0,
+                preload=[_IGNORE_CTRL_C],
                 silence_logs=logging.CRITICAL,
             )
         )

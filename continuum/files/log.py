@@ -79,7 +79,7 @@ class Log:
         if program.shape[1] != len(limits):
             raise InputError(
                 f"{self.source}: has {program.shape[1]} pressure channels, but the arm has "
-                f"{len(limits)}. Give one column for each chamber, p1 to p{len(limits)}."
+                f"{len(limits)}. Give one column for each chamber, from p1 on."
             )
         excess = np.abs(program / limits - 0.5) - 0.5
         row, channel = np.unravel_index(excess.argmax(), excess.shape)

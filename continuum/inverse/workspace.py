@@ -25,14 +25,16 @@ def tips_and_jacobians(model: Model, pressures: np.ndarray) -> tuple[np.ndarray,
     return found.tip.copy(), found.jacobian / model.limits
 
 
-def sample_workspace(model: Model, count: int) -> Workspace:
+def sample_workspace(model: Model, count: int, seed: int = 0) -> Workspace:
     """Poses from all through the limits, crowded toward them so that the edges are drawn."""
     atlas = atlas_of(model)
     evenness = np.resize([0.7, 0.3, 0.1], (count, 1)) * atlas.ones
-    fills = np.random.default_rng(0).beta(evenness, evenness)
+    fills = np.random.default_rng(2 * seed).beta(evenness, evenness)
     # Neighbouring chambers that pull together reach farthest, and chance seldom finds them.
     slots = np.asarray(model.body.chamber_slot)
-    together = np.random.default_rng(1).beta(0.3, 0.3, (count // 4, slots.shape[1])) @ slots.T
+    together = (
+        np.random.default_rng(2 * seed + 1).beta(0.3, 0.3, (count // 4, slots.shape[1])) @ slots.T
+    )
     fills[: len(together)] = together
     found = atlas.look(fills)
     stable = np.isfinite(found.error)

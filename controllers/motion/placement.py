@@ -25,6 +25,14 @@ _POINTS_A_LAP = 1000
 _LEVELS = (0.4, 0.3, 0.5, 0.2, 0.6)
 
 
+def shape_named(shape: str) -> str:
+    """Its key in SHAPES."""
+    name = shape.lower().removeprefix("figure").lstrip("-_ ").replace("8", "eight")
+    if name not in SHAPES:
+        raise InputError(f"there is no path file or shape '{shape}'. {suggest(shape, SHAPES)}")
+    return name
+
+
 def named_path(
     arm: continuum.Arm,
     shape: str = "circle",
@@ -42,9 +50,7 @@ def named_path(
     [s] the time of a lap. Without a `centre` (3,) [m, world frame], one is found that is within
     reach, under the arm's limits and any lower `limits` (channels,) [Pa].
     """
-    name = shape.lower().removeprefix("figure").lstrip("-_ ").replace("8", "eight")
-    if name not in SHAPES:
-        raise InputError(f"there is no path file or shape '{shape}'. {suggest(shape, SHAPES)}")
+    name = shape_named(shape)
     size = arm.length / 10 if size is None else size
     if not (size > 0 and period >= 0.1 and laps > 0 and period * laps <= MAX_DURATION):
         raise InputError(

@@ -30,6 +30,8 @@ def check_unused(folder: PathLike) -> None:
 
 
 def check_holds_run(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder. Give one that softarm track wrote.")
     for name in (SETTINGS, ARM, LOG):
         if not (folder / name).is_file():
             raise InputError(f"{folder}: has no {name}. Give the folder that softarm track wrote.")

@@ -97,6 +97,8 @@ def load_run(folder: PathLike) -> Run:
         path = dataclasses.replace(read_path(place / PATH), name=settings.path)
     else:  # live targets, which are written once the run has ended
         given = np.isfinite(log.markers["target"]).all(1) & (log.times >= began)
+        if given.sum() < 2:
+            raise InputError(f"{folder}: has no {PATH}, and stopped before its targets began.")
         path = Path(log.times[given] - began, log.markers["target"][given], settings.path)
     return Run(place, path, log, began - path.times[0], settings.period, settings.controller)
 

@@ -18,6 +18,7 @@ from experiments.commands.common.outputs import check_new_folder, check_output, 
 from experiments.extras import require_extra
 
 _MOST_RUNS = 10  # beyond that, the colours repeat
+Source = Annotated[Path, typer.Argument(metavar="ARM|RUN", help="An arm file, or a run's folder.")]
 LogFile = Annotated[
     Path | None, typer.Option("--log", help="With an arm file in place of a run: a log to show.")
 ]
@@ -48,19 +49,19 @@ def report(
         for folder in folders
     }
     write_comparison(output, runs, animation(runs) if animate else None)
-    values = {"runs": [scores(run) for run in runs.values()], "report": str(output / REPORT)}
+    scored = [{"folder": str(run.folder)} | scores(run) for run in runs.values()]
+    values = {"runs": scored, "output": str(output), "report": str(output / REPORT)}
     show_result(values, f"Report: {output / REPORT}. Its figures are beside it.", as_json)
 
 
 def view(
-    source: Annotated[
-        Path, typer.Argument(metavar="ARM|RUN", help="An arm file, or a run's folder.")
-    ],
+    source: Source,
     log: LogFile = None,
     live: Annotated[bool, typer.Option("--live", help="Watch the run as it is recorded.")] = False,
     port: Annotated[int, typer.Option(min=1024, max=65535, help="Or the next free one.")] = 8080,
     browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
     model: ModelName = None,
+    as_json: Json = False,
 ) -> None:
     """Show the arm in 3-D: drag its target, set its pressures, or watch a run. Ctrl-C ends it."""
     require_extra("view", "viser")
@@ -85,14 +86,15 @@ def view(
         continuum.solve_ik(puppet.model, middle)
     with contextlib.redirect_stdout(sys.stderr):
         viewer = Viewer(puppet, port, replayed, LogTail(source) if live else None)
-    print(f"Open {viewer.url}. Ctrl-C ends it.", flush=True)
+    show_result({"url": viewer.url}, f"Open {viewer.url}. Ctrl-C ends it.", as_json)
     if browser:
         webbrowser.open(viewer.url)
-    viewer.run()
+    with contextlib.redirect_stdout(sys.stderr):  # viser prints as it stops
+        viewer.run()
 
 
 def export(
-    source: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .glb or .gltf file.")],
     log: LogFile = None,
     rate: Annotated[float, typer.Option(help="Of the frames, in Hz.")] = 30.0,

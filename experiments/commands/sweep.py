@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from continuum.errors import InputError, SoftarmError, suggest
+from continuum.errors import InputError, SoftarmError, suggest, warn
 from continuum.files.disk import write_atomically
-from experiments.commands.common.console import progress, show_result
+from experiments.commands.common.console import progress, say, show_result
 from experiments.commands.common.options import Json, Scheduler, Workers
 
 
@@ -45,16 +45,23 @@ def run(
         raise InputError(f"{file}: {cases[0]}")
     store = Store(output or Path(f"{file.stem}-results"))
     store.begin(experiment, inputs)
-    with progress("running") as report:
-        pool = functools.partial(executor, scheduler, workers)
-        found, resumed = run_cases(valid, store, pool, experiment.keep_runs, report)
+    if invalid := [case for case in cases if isinstance(case, InputError)]:
+        warn(f"{file}: {len(invalid)} of the cases cannot run. The first: {invalid[0]}")
+    pool = functools.partial(executor, scheduler, workers)
+    try:
+        with progress("running") as report:
+            found, resumed = run_cases(valid, store, pool, experiment.keep_runs, report)
+    except KeyboardInterrupt:
+        say(f"Stopped. Finished cases are kept in {store.folder}: run the command again to resume.")
+        raise
 
-    outcomes, runs = [], []
-    for case in cases:
+    outcomes, runs, seeds = [], [], []
+    for case, (_, seed) in zip(cases, experiment.variations(), strict=True):
         key = case.fingerprint() if isinstance(case, Case) else ""
         outcomes.append(found[key] if key else Outcome(error=str(case)))
         runs.append(f"runs/{key}" if key and store.run_folder(key).is_dir() else "")
-    results, table = results_of(experiment, outcomes, runs), store.folder / "results.csv"
+        seeds.append(case.seed if isinstance(case, Case) else seed or 0)
+    results, table = results_of(experiment, seeds, outcomes, runs), store.folder / "results.csv"
     write_atomically(table, as_csv(results))
     write_sweep_report(
         store.folder, experiment.title or file.stem, results, [o.versions for o in outcomes]
@@ -62,8 +69,8 @@ def run(
 
     failed = [(number, each.error) for number, each in enumerate(outcomes, 1) if each.error]
     values = {"cases": len(cases), "failed": len(failed), "resumed": resumed}
-    files = {"table": str(table), "report": str(store.folder / REPORT)}
-    text = "{cases} cases: {failed} failed, {resumed} done before. Wrote {table} and {report}."
+    files = {"output": str(store.folder), "table": str(table), "report": str(store.folder / REPORT)}
+    text = "Cases: {cases} ({failed} failed, {resumed} done before). Wrote {table} and {report}."
     show_result(values | files, text.format(**values, **files), as_json)
     if failed:
         raise SoftarmError(

@@ -14,7 +14,7 @@ import continuum
 import controllers
 from continuum.files.pictures import literal
 from controllers.running.folder import ARM
-from experiments.reports.figures import for_paper, widest_axes
+from experiments.reports.figures import are_alike, for_paper, widest_axes
 from experiments.scene.puppet import Puppet
 from experiments.scene.replay import moments
 
@@ -28,8 +28,9 @@ def animation(runs: dict[str, controllers.Run]) -> bytes:
     times = np.linspace(0, duration, min(round(duration / _FRAME) + 1, _MOST_FRAMES))
     figure = Figure((2.6 * len(runs) + 0.4, 5.6), dpi=100, layout="constrained")
     canvas, clock = FigureCanvasAgg(figure), figure.suptitle("0", animated=True)
+    shared: Any = "row" if are_alike(runs.values()) else "none"
     panels = figure.subplots(
-        2, len(runs), squeeze=False, sharex="row", sharey="row", height_ratios=[3, 2]
+        2, len(runs), squeeze=False, sharex=shared, sharey=shared, height_ratios=[3, 2]
     )
     movers = []
     for index, (name, run) in enumerate(runs.items()):

@@ -1,5 +1,7 @@
 """Figures of runs."""
 
+from collections.abc import Iterable
+
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +17,23 @@ for_paper = matplotlib.rc_context({"font.size": 8, "axes.titlesize": 8, "lines.l
 def widest_axes(path: controllers.Path) -> np.ndarray:
     """(2,): the world axes along which the path is widest."""
     return np.sort(np.argsort(-np.ptp(path.points, axis=0).round(6), kind="stable")[:2])
+
+
+def are_alike(runs: Iterable[controllers.Run]) -> bool:
+    """Whether their paths lie so near each other that their plots can share axes."""
+    first, *others = (run.path for run in runs)
+    return all(
+        (widest_axes(path) == widest_axes(first)).all()
+        and np.abs(path.points.mean(0) - first.points.mean(0)).max()
+        <= np.ptp(first.points, axis=0).max()
+        for path in others
+    )
+
+
+def share_completed(run: controllers.Run) -> float:
+    """Of its path's time."""
+    left = run.path_start + run.path.times[-1] - run.log.times[-1]
+    return float(np.clip(1 - left / run.path.duration, 0, 1))
 
 
 def _draw_path(axes: Axes, run: controllers.Run, colour: str, *, true: bool) -> None:
@@ -58,7 +77,7 @@ def run_figure(run: controllers.Run) -> Figure:
 @for_paper
 def comparison_figure(runs: dict[str, controllers.Run]) -> Figure:
     """Runs side by side, above their errors: the true ones if every run is simulated."""
-    true = all(run.true_rms is not None for run in runs.values())
+    true = all("true" in run.log.markers for run in runs.values())
     columns = min(len(runs), 4)
     rows, size = -(-len(runs) // columns), min(PAGE_WIDTH / columns, 2.6)
     figure = Figure((PAGE_WIDTH, rows * size + 1.8), layout="constrained")
@@ -66,9 +85,12 @@ def comparison_figure(runs: dict[str, controllers.Run]) -> Figure:
     error, first = bottom.subplots(), None
     for index, (name, run) in enumerate(runs.items()):
         axes = top.add_subplot(rows, columns, index + 1, sharex=first, sharey=first)
-        first, rms = first or axes, run.true_rms if true else run.rms
+        first = first or (axes if are_alike(runs.values()) else None)
+        rms = run.true_rms if true else run.rms
         _draw_path(axes, run, f"C{index}", true=true)
         score = "not scored" if rms is None else f"{rms * 1e3:.2f} mm RMS"
+        if (share := share_completed(run)) < 1:
+            score += f"\nstopped at {int(share * 100)}%"
         axes.set(title=f"{literal(name)}\n{score}", aspect="equal")
         times, errors = run.on_path(true=true)[0], run.errors(true=true) * 1e3
         error.semilogy(times, errors, linewidth=0.8, label=literal(name))

@@ -9,12 +9,13 @@ from continuum.files.disk import read_text, write_atomically
 from continuum.files.pictures import rendered
 from continuum.files.schema import TOML_LIMIT_MB
 from controllers.running.folder import SETTINGS
-from experiments.reports.figures import comparison_figure, run_figure
+from experiments.reports.figures import comparison_figure, run_figure, share_completed
 from experiments.reports.page import REPORT, image, listing, table, write_page
 
 _SCREEN_DPI, _PRINT_DPI = 170, 300
 _HEADINGS = {
     "controller": "Controller",
+    "completed": "Share of the path completed",
     "rms_mm": "Measured error, RMS [mm]",
     "max_mm": "Worst [mm]",
     "true_rms_mm": "True error, RMS [mm]",
@@ -26,6 +27,7 @@ _HEADINGS = {
 
 def scores(run: controllers.Run) -> dict[str, Any]:
     """As `track --json` prints them."""
+    completed = share_completed(run)
     values: dict[str, Any] = {
         "rms_mm": run.rms and run.rms * 1e3,
         "max_mm": run.max and run.max * 1e3,
@@ -33,10 +35,13 @@ def scores(run: controllers.Run) -> dict[str, Any]:
     if run.true_rms is not None:
         values["true_rms_mm"] = run.true_rms * 1e3
     values |= {"jitter_ms": round(run.jitter * 1e3, 4), "missed_deadlines": run.missed_deadlines}
-    values |= {"controller": run.controller, "activity_kpa_s": round(run.activity / 1e3, 3)}
+    values |= {
+        "controller": run.controller,
+        "activity_kpa_s": round(run.activity / 1e3, 3) if completed else None,
+    }
     if run.slow_step is not None:
         values["work_ms"] = round(run.slow_step * 1e3, 3)
-    return values | {"path_start_s": round(float(run.path_start), 6), "folder": str(run.folder)}
+    return values | {"path_start_s": round(float(run.path_start), 6), "completed": completed}
 
 
 def write_run_report(run: controllers.Run) -> None:
@@ -75,7 +80,7 @@ def _score_table(runs: dict[str, controllers.Run]) -> str:
 
 def _details(run: controllers.Run, picture: bytes) -> list[str]:
     notes = ["The arm was simulated."] if "true" in run.log.markers else []
-    if run.log.times[-1] < run.path_start + run.path.times[-1]:
+    if share_completed(run) < 1:
         notes.append("<b>The run stopped before the path's end</b>, and is scored up to there.")
     settings = listing(read_text(run.folder / SETTINGS, TOML_LIMIT_MB))
     return [f"<p>{' '.join(notes)}", image(picture, "Path, error and pressures"), settings]

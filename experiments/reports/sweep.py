@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from continuum.files.disk import write_atomically
 from continuum.files.pictures import literal, rendered
 from experiments.reports.figures import PAGE_WIDTH, for_paper
-from experiments.reports.page import REPORT, cell_text, image, listing, table, write_page
+from experiments.reports.page import REPORT, image, listing, table, write_page
 from experiments.sweeps.store import EXPERIMENT
 from experiments.sweeps.table import Results
 
@@ -24,7 +24,7 @@ _MOST_LEVELS = len(_MARKERS)  # of a setting that has a colour or a panel for ea
 def write_sweep_report(folder: Path, title: str, results: Results, versions: list[Any]) -> None:
     """`versions` holds those of each case's worker."""
     failed, rows = results.columns["status"].count("failed"), results.rows()
-    sections = [f"<p>{len(rows)} cases, of which {failed} failed. All are from simulation."]
+    sections = [f"<p>Cases: {len(rows)}, of which {failed} failed. All are from simulation."]
     for measure in results.measures:
         figure, stem = measure_figure(results, measure), re.sub(r" \[.*", "", measure)
         for kind in ("pdf", "png"):
@@ -35,10 +35,15 @@ def write_sweep_report(folder: Path, title: str, results: Results, versions: lis
     more = f"<p>These are the first {_MOST_ROWS}. All are in results.csv." * (
         len(rows) > _MOST_ROWS
     )
+    measured = [name in results.measures for name in results.columns]
+    shown = [
+        [cell if rounded else _as_given(cell) for cell, rounded in zip(row, measured, strict=True)]
+        for row in rows[:_MOST_ROWS]
+    ]
     distinct = dict.fromkeys(json.dumps(each) for each in versions if each)
     sections += [
         "<h2>Cases</h2>" + more,
-        table(list(results.columns), rows[:_MOST_ROWS]),
+        table(list(results.columns), shown),
         "<h2>To reproduce it</h2>",
         listing(f"softarm run {EXPERIMENT} -o again"),
         listing((folder / EXPERIMENT).read_text(encoding="utf-8")),
@@ -73,7 +78,7 @@ def measure_figure(results: Results, measure: str) -> Figure:
             return {"": np.isfinite(values)}
         column = columns[others[place]]
         return {
-            cell_text(each): (column == each) & np.isfinite(values)
+            str(_as_given(each)): (column == each) & np.isfinite(values)
             for each in dict.fromkeys(column.tolist())
         }
 
@@ -95,6 +100,10 @@ def measure_figure(results: Results, measure: str) -> Figure:
         handles = first.get_legend_handles_labels()
         figure.legend(*handles, title=_short(others[0]), loc="outside right upper", frameon=False)
     return figure
+
+
+def _as_given(setting: Any) -> Any:
+    return f"{setting:.12g}" if isinstance(setting, float) else setting
 
 
 def _short(heading: str) -> str:

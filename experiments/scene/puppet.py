@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import continuum
+from continuum.errors import warn
 from continuum.poses import Backbone
 
 _SIDES = 24
@@ -51,7 +52,13 @@ class Puppet:
             return rest
         length, share = self.along[-1], self.along[:, None] / self.along[-1]
         miss = np.nan_to_num(tips - rest.tip)
-        miss /= np.maximum(np.linalg.norm(miss, axis=-1, keepdims=True) / length / _FARTHEST, 1)
+        excess = np.linalg.norm(miss, axis=-1, keepdims=True) / length / _FARTHEST
+        if excess.max() > 1:
+            warn(
+                f"a logged tip is over {_FARTHEST:.0%} of the length from the model's, so the arm "
+                "is drawn short of it. Give an arm file that is calibrated in this log's frame."
+            )
+        miss /= np.maximum(excess, 1)
         slopes = 1.5 * share * (2 - share) * miss[..., None, :] / length
         turns = np.cross(rest.rotations[..., 2], slopes)
         tilts = Rotation.from_rotvec(turns.reshape(-1, 3)).as_matrix()

@@ -52,6 +52,8 @@ def open_source(source: Path, log_file: Path | None) -> tuple[continuum.Arm, con
             raise InputError(f"--log goes with an arm file. The run in {source} has its own.")
         check_holds_run(source)
         source, log_file = source / ARM, source / LOG
+    elif source.suffix.lower() == ".csv":
+        raise InputError(f"{source}: a log needs its arm. Give ARM.toml --log {source}.")
     arm = continuum.load_arm(source)
     if not log_file:
         return arm, None

@@ -27,7 +27,12 @@ def run_cases(
 ) -> tuple[dict[str, Outcome], int]:
     """Each case's outcome by its fingerprint, and how many were in the folder already."""
     unique = {case.fingerprint(): case for case in cases}
-    outcomes = {key: outcome for key in unique if (outcome := store.finished(key))}
+    outcomes = {
+        key: outcome
+        for key, case in unique.items()
+        if (outcome := store.finished(key))
+        and not (keep_runs and case.task == "track" and not store.run_folder(key).is_dir())
+    }
     left, resumed = (
         {key: case for key, case in unique.items() if key not in outcomes},
         len(outcomes),

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import continuum
 from continuum.arm.description import FORMAT as ARM_FORMAT
-from continuum.errors import InputError
+from continuum.arm.fitted import SimulatedPlant
+from continuum.errors import InputError, warn
 from continuum.files.disk import first_bytes
 from continuum.files.schema import checked_table, read_versioned
+from controllers.rigs.plant import plant_of
 from experiments.sweeps.experiment import Experiment
 from experiments.sweeps.settings import Settings
 
@@ -79,7 +81,7 @@ def _named(path: Path, content: bytes) -> str:
     return path.stem.removesuffix(mark) + mark + path.suffix
 
 
-def case_of(task: str, values: dict[str, Any], seed: int, inputs: Inputs) -> Case:
+def case_of(task: str, values: dict[str, Any], seed: int | None, inputs: Inputs) -> Case:
     """`values` are by dotted name, with files named by `inputs`. A bad one raises InputError."""
     if not isinstance(values["arm.file"], str):
         raise InputError("arm.file: must be the name of an arm file or of an example, in quotes.")
@@ -89,14 +91,31 @@ def case_of(task: str, values: dict[str, Any], seed: int, inputs: Inputs) -> Cas
         _put(tree, name.split("."), values[name], name)
     arm = checked_table(tree.pop("arm"), continuum.Arm, "arm")
     settings = checked_table(tree, Settings, "settings")
+    settings.check_against(arm)
+    if task == "track":
+        arm = _on_rig(arm, settings, seed)
+        seed = plant_of(arm, seed).seed
     names = (
         arm.cad and arm.cad.file,
         settings.path.file,
         str(settings.controller.name).rpartition(":")[0],
     )
-    return Case(
-        task, arm, settings, seed, {n: inputs.files[n] for n in names if n and n in inputs.files}
-    )
+    files = {name: inputs.files[name] for name in names if name and name in inputs.files}
+    return Case(task, arm, settings, seed or 0, files)
+
+
+def _on_rig(arm: continuum.Arm, settings: Settings, seed: int | None) -> continuum.Arm:
+    """With the plant that its file remembers, if any, changed by the settings and the seed."""
+    remembered, plant = arm.simulated_plant, plant_of(arm, seed)
+    is_another = remembered and arm.calibration and plant.seed != remembered.seed
+    if is_another and settings.controller.calibrate == "no":
+        warn(
+            "some seeds pick another simulated arm than the file was calibrated on. Remove "
+            "'seeds', or set controller.calibrate, unless that is meant."
+        )
+    given = settings.rig.model_fields_set & set(SimulatedPlant.model_fields)
+    plant = plant.model_copy(update={name: getattr(settings.rig, name) for name in given})
+    return arm.model_copy(update={"simulated_plant": plant})
 
 
 def _put(tree: Any, keys: list[str], value: Any, name: str) -> None:
@@ -104,7 +123,9 @@ def _put(tree: Any, keys: list[str], value: Any, name: str) -> None:
     key: Any = keys[0]
     if isinstance(tree, list):
         if not key.isdecimal():
-            for item in tree:
+            # A passive segment is not given chambers by a setting meant for the others.
+            owners = [item for item in tree if keys[1:] and isinstance(item, dict) and key in item]
+            for item in owners or tree:
                 _put(item, keys, value, name)
             return
         if not 0 <= (key := int(key) - 1) < len(tree):

@@ -37,7 +37,7 @@ class Experiment(Table):
     format: int = FORMAT
     title: str | None = None
     task: Annotated[str, one_of(*READS)]
-    seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,)
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] | None = None
     draws: Annotated[StrictInt, Field(ge=1)] | None = None
     keep_runs: StrictBool = True
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -55,6 +55,8 @@ class Experiment(Table):
         for name in names:
             if names.count(name) > 1:
                 raise InputError(f"{name} is in more than one of [settings], [grid] and [random].")
+            if name in type(self).model_fields:
+                raise InputError(f"'{name}' goes at the top of the file, above any [table].")
             if name.split(".")[0] not in (known := ("arm", *READS[self.task])):
                 raise InputError(
                     f"the {self.task} task has no setting '{name}'. It has: {', '.join(known)}."
@@ -66,21 +68,21 @@ class Experiment(Table):
                 raise InputError(f"grid.{name}: must be a list of values, in [brackets].")
         if bool(self.random) != bool(self.draws):
             raise InputError("[random] and a count at the top, like draws = 20, go together.")
-        count = math.prod(map(len, self.grid.values())) * (self.draws or 1) * len(self.seeds)
+        count = math.prod(map(len, self.grid.values())) * (self.draws or 1) * len(self.seeds or [0])
         if count > MOST_CASES:
             raise InputError(f"it makes {count} cases, and the limit is {MOST_CASES}. Split it.")
         self.variations()
         return self
 
-    def variations(self) -> list[tuple[dict[str, Any], int]]:
-        """Each case's varied settings, and its seed. Each grid point meets the same draws."""
+    def variations(self) -> list[tuple[dict[str, Any], int | None]]:
+        """Each case's varied settings, and any seed. Each grid point meets the same draws."""
         drawn = {name: _draws(name, law, self.draws or 0) for name, law in self.random.items()}
         draws = list(zip(*drawn.values(), strict=True)) or [()]
         return [
             (dict(zip([*self.grid, *drawn], (*point, *draw), strict=True)), seed)
             for point in itertools.product(*self.grid.values())
             for draw in draws
-            for seed in self.seeds
+            for seed in self.seeds or [None]
         ]
 
 
@@ -122,7 +124,8 @@ def _draws(name: str, law: Any, count: int) -> list[Any]:
     if len(ends) != 2 or not ends[0] or not ends[1] or ends[0][1] != ends[1][1]:
         raise InputError(
             f'random.{name}: write it like {{ uniform = ["1 mm", "2 mm"] }}, or with log_uniform, '
-            "normal = [mean, deviation], or choice = [any values]."
+            f"normal = [mean, deviation], or choice = [any values]. Both numbers need the same "
+            f"kind of known unit, or none (found {law!s:.80})."
         )
     (first, unit), second = ends[0], ends[1][0]
     lowest = {"normal": 0, "uniform": first, "log_uniform": first if first > 0 else np.inf}[kind]

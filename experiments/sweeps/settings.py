@@ -5,9 +5,14 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import Field, StrictBool, StrictInt
 
+from continuum.arm.description import Arm
 from continuum.arm.fitted import SimulatedPlant
 from continuum.errors import InputError
 from continuum.files.schema import Duration, Force, Length, Pressure, PressureRate, Table, one_of
+from continuum.inverse.solve import SOLVERS
+from controllers.laws.choice import controller_named
+from controllers.motion.placement import shape_named
+from experiments.commands.common.options import check_within
 
 _MODELS = ("pcc", "rod", "surrogate", "fem")
 _OF_THE_TIP_SENSOR = {"frame_rate", "latency", "noise", "dropouts"}
@@ -43,7 +48,7 @@ class Controller(Table):
 
 class Route(Table):
     file: str | None = None
-    shape: str = "circle"
+    shape: Annotated[str, pydantic.AfterValidator(shape_named)] = "circle"
     size: Length | None = None
     period: Duration = 10.0
     laps: float = 2
@@ -64,8 +69,16 @@ class Settings(Table):
     force: tuple[Force, Force, Force] = (0.0, 0.0, 0.0)
     poses: Annotated[StrictInt, Field(ge=1, le=100_000)] | None = None
     reference: Annotated[str, one_of(*_MODELS)] = "fem"
-    solver: str = "default"
+    solver: Annotated[str, one_of(*SOLVERS)] = "default"
     tolerance: Length = 1e-5
     rig: Rig = Rig()
     controller: Controller = Controller()
     path: Route = Route()
+
+    def check_against(self, arm: Arm) -> None:
+        if self.pressures is not None:
+            if len(self.pressures) != arm.channels:
+                raise InputError(f"pressures: needs {arm.channels}, one for each channel.")
+            check_within("pressures", self.pressures, arm.limits.tolist())
+        if ".py:" not in str(self.controller.name):  # a user's code runs only on the workers
+            controller_named(self.controller.name, arm, self.model or "", 0.0, True)

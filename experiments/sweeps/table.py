@@ -24,16 +24,18 @@ class Results(NamedTuple):
         return list(zip(*self.columns.values(), strict=True))
 
 
-def results_of(experiment: Experiment, outcomes: list[Outcome], runs: list[str]) -> Results:
+def results_of(
+    experiment: Experiment, seeds: list[int], outcomes: list[Outcome], runs: list[str]
+) -> Results:
     """`runs` holds each case's folder, or an empty text."""
-    varied, seeds = zip(*experiment.variations(), strict=True)
+    varied = [values for values, _ in experiment.variations()]
     grid, drawn = (
         dict(_column(name, [values[name] for values in varied]) for name in names)
         for names in (experiment.grid, experiment.random)
     )
     names = list(dict.fromkeys(name for outcome in outcomes for name in outcome.result or ()))
     columns: dict[str, list[Any]] = {"case": list(range(1, len(outcomes) + 1)), **grid, **drawn}
-    columns |= {"seed": list(seeds), "status": ["failed" if o.error else "done" for o in outcomes]}
+    columns |= {"seed": seeds, "status": ["failed" if o.error else "done" for o in outcomes]}
     columns |= {name: [(o.result or {}).get(name) for o in outcomes] for name in names}
     columns["took [s]"] = [o.seconds and round(o.seconds, 3) for o in outcomes]
     columns |= {"run": runs} if any(runs) else {}

@@ -13,7 +13,6 @@ from scipy.spatial import ConvexHull
 import continuum
 import controllers
 import fem
-from continuum.arm.fitted import SimulatedPlant
 from continuum.errors import InputError, warn
 from continuum.inverse.workspace import sample_workspace
 from experiments.sweeps.cases import Case
@@ -61,18 +60,15 @@ def _each(call: Callable[[Any], Any], rows: np.ndarray) -> tuple[np.ndarray, flo
 
 
 def _fk(case: Case, _: Any, folder: Path) -> Measures:
-    limits, given = case.arm.limits, case.settings.pressures
-    pressures = 0 * limits if given is None else np.array(given)
-    if pressures.shape != limits.shape or not ((pressures >= 0) & (pressures <= limits)).all():
-        raise InputError(f"pressures: needs {len(limits)}, each from zero to its channel's limit.")
+    pressures = np.array(case.settings.pressures or 0 * case.arm.limits)
     ends = _model(case, folder, case.settings.model).backbone(pressures, [0, case.arm.length])
     tip = {f"{axis} [mm]": value * 1e3 for axis, value in zip("xyz", ends.tip, strict=True)}
-    return tip | {"angle [deg]": math.degrees(ends.bend_angle)}
+    return tip | {"tip_angle [deg]": math.degrees(ends.bend_angle)}
 
 
 def _workspace(case: Case, _: Any, folder: Path) -> Measures:
     model = _model(case, folder, case.settings.model)
-    space = sample_workspace(model, max(case.settings.poses or 2000, 10))
+    space = sample_workspace(model, max(case.settings.poses or 2000, 10), case.seed)
     tips = (space.tips - np.asarray(model.frame.origin)) @ np.asarray(model.frame.rotation)
     return {
         "sideways_reach [mm]": np.hypot(*tips[:, :2].T).max() * 1e3,
@@ -124,34 +120,16 @@ def _fidelity(case: Case, poses: Any, folder: Path) -> Measures:
     return {"rms [% of length]": rms, "max [% of length]": errors.max(), "call [ms]": took}
 
 
-def _on_rig(case: Case) -> continuum.Arm:
-    """With the plant that its file remembers, if any, changed by the settings and the seed."""
-    rig, plant = (
-        case.settings.rig,
-        case.arm.simulated_plant or SimulatedPlant(basis=case.arm.calibration),
-    )
-    changes = {
-        name: getattr(rig, name) for name in rig.model_fields_set & set(SimulatedPlant.model_fields)
-    }
-    return case.arm.model_copy(
-        update={"simulated_plant": plant.model_copy(update=changes | {"seed": case.seed})}
-    )
-
-
 def _calibrate(case: Case, _: Any, folder: Path) -> dict[str, Any]:
-    arm, rig, quick = (
-        _on_rig(case),
-        case.settings.rig,
-        case.settings.controller.calibrate == "quick",
-    )
+    rig, quick = case.settings.rig, case.settings.controller.calibrate == "quick"
     log = controllers.record_calibration(
-        arm, rig.kind, folder / "recording", sensor=rig.sensor, quick=quick
+        case.arm, rig.kind, folder / "recording", sensor=rig.sensor, quick=quick
     )
-    return continuum.calibrate(arm, log, quick=quick).arm.fit.model_dump()
+    return continuum.calibrate(case.arm, log, quick=quick).arm.fit.model_dump()
 
 
 def _track(case: Case, fit: Any, folder: Path) -> Measures:
-    arm, given = _on_rig(case), case.settings
+    arm, given = case.arm, case.settings
     if fit:
         arm = arm.model_copy(update={"calibration": type(arm.fit).model_validate(fit)})
     if given.path.file:
@@ -175,7 +153,7 @@ def _track(case: Case, fit: Any, folder: Path) -> Measures:
     return {
         "true_rms [mm]": run.true_rms and run.true_rms * 1e3,
         "true_max [mm]": run.errors(true=True).max() * 1e3,
-        "measured_rms [mm]": run.rms and run.rms * 1e3,
+        "rms [mm]": run.rms and run.rms * 1e3,
         "activity [kPa/s]": run.activity / 1e3,
     }
 

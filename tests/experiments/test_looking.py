@@ -38,7 +38,9 @@ def test_a_report_scores_runs_as_they_were_and_names_one_cut_short(run, softarm)
     lines = (run.folder / "log.csv").read_text().splitlines(keepends=True)
     Path("<i>$cut$/log.csv").write_text("".join(lines[:800]) + lines[800][:40])
     result = softarm("report", run.folder, "<i>$cut$", "-o", "out", "--json")
-    assert json.loads(result.out)["runs"][0]["true_rms_mm"] == pytest.approx(run.true_rms * 1e3)
+    whole, cut = json.loads(result.out)["runs"]
+    assert whole["true_rms_mm"] == pytest.approx(run.true_rms * 1e3)
+    assert (whole["completed"], cut["completed"]) == (1, pytest.approx(0.5, abs=0.02))
     page = Path("out/report.html").read_text()
     assert "<i>" not in page and page.count("stopped before") == 1
     assert all(source.startswith("data:") for source in re.findall('src="(.{5})', page))
@@ -82,6 +84,11 @@ def test_the_skin_ends_at_the_logged_tip_and_hangs_down(run, softarm):
     end = pose @ read(skin.inverseBindMatrices)[-1].reshape(4, 4).T @ [*last, 1]
     np.testing.assert_allclose(end[:3], run.log.markers["true"][20 * frame], atol=1e-6)
     assert Rotation.from_quat(file.nodes[0].rotation).apply(end[:3])[1] < -0.07
+
+
+def test_a_tip_in_another_frame_is_not_drawn_without_a_warning():
+    with pytest.warns(continuum.SoftarmWarning, match="drawn short"):
+        Puppet(ARM, "pcc").pose(np.zeros(3), np.array([0.3, 0, 0]))
 
 
 @pytest.fixture(scope="module")

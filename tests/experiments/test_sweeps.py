@@ -7,9 +7,11 @@ import distributed
 import numpy as np
 import pytest
 
+from experiments.reports.sweep import measure_figure
 from experiments.sweeps import worker
 from experiments.sweeps.cases import Case, Inputs, cases_of
 from experiments.sweeps.experiment import load_experiment, studies
+from experiments.sweeps.table import Results
 from experiments.sweeps.tasks import groundwork_of
 
 ARM = """mount = "weightless"
@@ -62,7 +64,7 @@ def test_a_sweep_matches_beam_theory_resumes_and_reproduces(softarm, scheduler):
         young = float(row["arm.segments.material.young [kPa]"]) * 1e3
         moment = np.pi / 4 * (0.015**4 - 3 * bore**4 - 6 * bore**2 * 0.008**2)
         angle = 50e3 * np.pi * bore**2 * 0.008 * 0.1 / (young * moment)
-        assert float(row["angle [deg]"]) == pytest.approx(math.degrees(angle))
+        assert float(row["tip_angle [deg]"]) == pytest.approx(math.degrees(angle))
     page = Path("study-results/report.html").read_text()
     assert "<b>bends" not in page and "data:image/png" in page and "jax" in page
 
@@ -70,6 +72,10 @@ def test_a_sweep_matches_beam_theory_resumes_and_reproduces(softarm, scheduler):
     next(Path("study-results/cases").iterdir()).write_text('{"result": ')
     again = softarm("run", "study.toml", "--scheduler", scheduler, "--json")
     assert json.loads(again.out)["resumed"] == 3
+
+    assert load_experiment(Path("study-results/earlier-1.toml")).draws == 2
+    Path("other.toml").write_text('task = "workspace"\n[settings]\narm.file = "actuator"')
+    assert softarm("run", "other.toml", "-o", "study-results").status == 2
 
     Path("arm.toml").unlink()
     softarm("run", "study-results/experiment.toml", "-o", "copy", "--scheduler", scheduler)
@@ -88,6 +94,9 @@ def test_a_sweep_matches_beam_theory_resumes_and_reproduces(softarm, scheduler):
         ('"0.6 MPa"', '"1 kPa"', "must rise"),
         ("segments.chambers", "segments.2.chambers", "from 1 to 1"),
         ('["4 mm", "0.5 cm", "9 mm"]', '"4 mm"', "must be a list"),
+        ('"50 kPa", ', '"151 kPa", ', "channel 1 is 151 kPa"),
+        ('"50 kPa", ', "", "needs 3"),
+        ("model =", "seeds = [1]\nmodel =", "at the top"),
         ("arm.toml", "lost.toml", "cannot be read"),
     ],
 )
@@ -116,6 +125,48 @@ def test_every_case_of_a_shipped_study_is_valid(name):
     assert len({case.fingerprint() for case in cases}) == len(cases)
     shared = {work.fingerprint() for case in cases if (work := groundwork_of(case))}
     assert len(shared) == {"model-fidelity": 4, "controllers": 2}.get(name, 0)
+
+
+def cases_for(folder, arm, study):
+    (folder / "arm.toml").write_text(arm)
+    (folder / "study.toml").write_text(
+        f'task = "track"\n[settings]\narm.file = "arm.toml"\n{study}'
+    )
+    return cases_of(load_experiment(folder / "study.toml"), Inputs(folder))
+
+
+def test_a_case_meets_the_files_own_plant_unless_a_setting_changes_it(tmp_path):
+    arm = ARM + "[simulated_plant]\nseed = 3\nstiffness = 0.5\n"
+    (own,), (usual,) = (cases_for(tmp_path, arm, more) for more in ("", "rig.stiffness = 0.8"))
+    assert (own.seed, own.arm.simulated_plant.seed, own.arm.simulated_plant.stiffness) == (
+        3,
+        3,
+        0.5,
+    )
+    assert usual.arm.simulated_plant.stiffness == 0.8 and usual.fingerprint() != own.fingerprint()
+
+
+def test_chambers_are_set_where_there_are_any_and_names_are_checked_at_once(tmp_path):
+    passive = ARM[ARM.index("[[") : ARM.index("chambers")]
+    study = 'arm.segments.chambers.radius = "4 mm"\n[grid]\ncontroller.name = ["simple", "simpel"]'
+    good, bad = cases_for(tmp_path, ARM + passive, study)
+    assert [s.chambers and s.chambers.radius for s in good.arm.segments] == [0.004, None]
+    assert "Did you mean 'simple'" in str(bad)
+
+
+def test_settings_that_nearly_agree_keep_their_own_series():
+    columns = {
+        "load": [0, 0, 1, 1],
+        "length": [100.0, 100.2] * 2,
+        "seed": [0] * 4,
+        "z": [1, 2, 3, 4],
+    }
+    (axes,) = measure_figure(Results(columns, ["load", "length"], [], ["z"]), "z").axes
+    series = {
+        label: list(line.get_ydata())
+        for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    assert series == {"100": [1, 3], "100.2": [2, 4]}
 
 
 def test_a_tracking_case_carries_its_files_and_meets_its_rig(tmp_path):

@@ -15,7 +15,7 @@ def say(message: str) -> None:
 
 
 def show_result(values: dict[str, Any], text: str, as_json: bool) -> None:
-    print(json.dumps(values, allow_nan=False) if as_json else text)
+    print(json.dumps(values, allow_nan=False) if as_json else text, flush=True)
 
 
 def in_mm(metres: float | None) -> float | None:

@@ -1,5 +1,6 @@
 """Arguments that several commands share, and numbers as users type them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -62,10 +63,14 @@ def quantities(flag: str, text: str, kind: str, count: int) -> list[float]:
 def pressures_within(flag: str, text: str, limits: list[float]) -> list[float]:
     """One pressure for each limit [Pa]."""
     pressures = quantities(flag, text, "pressure", len(limits))
+    check_within(flag, pressures, limits)
+    return pressures
+
+
+def check_within(flag: str, pressures: Sequence[float], limits: Sequence[float]) -> None:
     for channel, (pressure, limit) in enumerate(zip(pressures, limits, strict=True), 1):
         if not 0 <= pressure <= limit + 1e-3:  # the slack is a CSV file's rounding
             raise InputError(
                 f"{flag}: channel {channel} is {pressure / 1e3:g} kPa, and must be between 0 and "
                 f"its limit of {limit / 1e3:g} kPa."
             )
-    return pressures

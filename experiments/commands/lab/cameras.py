@@ -191,7 +191,7 @@ def preview(
     draw()
     values: dict[str, Any] = watched.figures() | {
         "advice": watched.advice(),
-        "picture": str(output),
+        "output": str(output),
     }
     lines = [
         "{rate_hz:.1f} frames a second, {detection_ms:.1f} ms each to detect.".format(**values)

@@ -48,7 +48,7 @@ def demo(
     text = "\n".join(
         ["RMS tip error on a 30 mm-radius circle (simulated):", *rows, f"Report: {page}"]
     )
-    show_result({"true_rms_mm": errors, "report": str(page)}, text, as_json)
+    show_result({"true_rms_mm": errors, "output": str(folder), "report": str(page)}, text, as_json)
 
 
 def _stages(

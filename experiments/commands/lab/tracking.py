@@ -117,7 +117,7 @@ def track(
             progress=report,
         )
     write_run_report(run)
-    values = scores(run)
+    values = scores(run) | {"output": str(folder), "report": str(folder / REPORT)}
     lines = []
     if run.rms is not None:
         lines.append(

@@ -84,6 +84,7 @@ def ik(
         "pressures_kpa": (found.pressures / 1e3).tolist(),
         "error_mm": (found.error * 1e3).tolist(),
         "reached": found.converged.tolist(),
+        "output": output and str(output),
     }
     summary = f"Reached {count - missed} of {count} targets. Wrote {output}."
     show_result(values, summary if output else table.rstrip(), as_json)
