@@ -73,6 +73,7 @@ def test_statics_in_three_dimensions(arm):
     assert error < 0.002
 
 
+@pytest.mark.slow
 def test_free_swing(arm):
     rod = continuum.model(arm)
     held_straight = dataclasses.replace(rod, body=rod.body._replace(gravity=0 * rod.body.gravity))

@@ -68,6 +68,7 @@ def test_thick_tube():
     assert np.abs(errors).max() < 0.005
 
 
+@pytest.mark.slow
 def test_thick_tube_of_yeoh_and_mooney_rivlin_terms():
     c10, c20, c30, c01 = 0.3, 0.05, 0.01, 0.2
     radius = np.linspace(1, 2, 4001)
