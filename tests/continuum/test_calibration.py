@@ -18,6 +18,7 @@ from controllers.recording.programs import calibration_program
 TURN, ORIGIN = Rotation.from_rotvec([2.0, -1.0, 0.7]), np.array([0.5, -0.2, 1.0])
 
 
+@pytest.mark.slow
 def test_swapped_hoses_a_turned_frame_lag_and_ringing_are_found_through_outliers(make_arm):
     """The truth is another arm file, and its log is scrambled by hand."""
     rough = make_arm(repeat=2, viscosity=12e3)

@@ -9,6 +9,7 @@ from experiments.benchmarks.peers.own_arm import OwnArm
 from experiments.benchmarks.peers.work import ACCURACY, BENCHMARK_ARM, column_of
 
 
+@pytest.mark.slow
 def test_the_default_step_response_is_that_of_pyelastica_on_equal_work():
     arm = continuum.load_arm(BENCHMARK_ARM)
     apart = OwnArm(arm).motion() - ElasticaMotion(column_of(arm), "48 elements").motion(5e-4)

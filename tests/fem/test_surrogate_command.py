@@ -29,6 +29,7 @@ def errors(arm, pressures, mesh):
     return [np.sqrt(((tip - solid) ** 2).sum(1).mean()) / arm.length for tip in tips]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::continuum.SoftarmWarning")
 def test_a_surrogate_is_built_on_a_cluster_and_matches_fem(softarm, tmp_path, monkeypatch):
     import distributed
