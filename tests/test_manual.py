@@ -47,7 +47,11 @@ def test_every_command_parses_and_every_link_leads_somewhere(name):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in PAGES if blocks(n)],
+    [
+        pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow)
+        for name in PAGES
+        if not all(needs for needs, _, _ in blocks(name))
+    ],
 )
 def test_the_examples_run(name, tmp_path, avr_tools):
     commands = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

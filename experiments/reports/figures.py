@@ -94,6 +94,10 @@ def comparison_figure(runs: dict[str, controllers.Run]) -> Figure:
         axes.set(title=f"{literal(name)}\n{score}", aspect="equal")
         times, errors = run.on_path(true=true)[0], run.errors(true=true) * 1e3
         error.semilogy(times, errors, linewidth=0.8, label=literal(name))
+    error.margins(y=0)
+    low, high = np.log10(error.get_ylim())
+    error.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))  # so that only decades are labelled
+    error.yaxis.set_major_formatter("{x:g}")
     error.set(xlabel="time [s]", ylabel=f"{'true' if true else 'measured'} tip error [mm]")
     error.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
