@@ -144,35 +144,49 @@ def pixels(page):
     return np.argwhere(arm), np.argwhere((red > 220) & (green < 70) & (blue > 70))
 
 
+def tries(page):
+    """Drawing in software on a busy machine takes no fixed time."""
+    for _ in range(120):
+        yield
+        page.wait_for_timeout(500)
+    pytest.fail("the page never showed it")
+
+
+def type_until(page, values, status):
+    """A frame that was still on its way undoes the typing, so it may need repeating."""
+    for _ in tries(page):
+        if page.locator("textarea").first.input_value().startswith(status):
+            return
+        for index, value in values.items():
+            page.locator("input[inputmode]:visible").nth(index).fill(value)
+
+
 def test_in_chromium_the_arm_follows_a_replay_a_slider_and_a_dragged_target(run, show):
     page = show(log=run.log)
     said(page, r"replay, at [1-7]\.")  # it plays by itself
     page.get_by_role("checkbox").first.uncheck()
-    page.wait_for_timeout(1500)  # until the last frames have arrived, which would undo the typing
-    fields = page.locator("input[inputmode]:visible")
-    fields.nth(0).fill("8")
-    np.testing.assert_allclose(
-        said(page, "replay, at 8.0"), run.log.markers["true"][800] * 1e3, atol=0.06
-    )
+    x, y, z = run.log.markers["true"][800] * 1e3
+    type_until(page, {0: "8"}, f"replay, at 8.0 s\ntip at {x:.1f}, {y:.1f}, {z:.1f}")
 
-    for index, pressure in enumerate(["60", "30", "30"]):
-        fields.nth(4 + index).fill(pressure)
-        page.wait_for_timeout(300)
     tip = np.asarray(continuum.model(ARM).tip([60e3, 30e3, 30e3])) * 1e3
-    said(page, f"at rest\ntip at {tip[0]:.1f}, 0.0, {tip[2]:.1f}")
-    page.wait_for_timeout(500)
-    before, arrow = pixels(page)
+    at_rest = f"at rest\ntip at {tip[0]:.1f}, 0.0, {tip[2]:.1f}"
+    type_until(page, {4: "60", 5: "30", 6: "30"}, at_rest)
+    before = None
+    for _ in tries(page):
+        earlier, (before, arrow) = before, pixels(page)
+        if len(arrow) and np.array_equal(earlier, before):
+            break
 
     grip = arrow[arrow[:, 0].argsort()[len(arrow) // 12]].astype(float)
     page.mouse.move(*grip)
     page.mouse.down()
     page.mouse.move(*(grip + np.array([-20, 20])), steps=2)
     page.mouse.up()
-    dragged = said(page, "target reached")
-    assert dragged[0] > tip[0] + 2
+    for _ in tries(page):
+        dragged = said(page, "target reached")
+        if dragged[0] > tip[0] + 2 and pixels(page)[0][:, 0].mean() < before[:, 0].mean() - 2:
+            break
     np.testing.assert_allclose(dragged[1:], tip[1:], atol=0.11)
-    page.wait_for_timeout(500)
-    assert pixels(page)[0][:, 0].mean() < before[:, 0].mean() - 2
 
 
 def test_in_chromium_a_growing_log_is_followed(run, show, tmp_path):
