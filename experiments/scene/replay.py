@@ -45,6 +45,19 @@ def _track(times: np.ndarray, clock: np.ndarray, positions: np.ndarray | None) -
     return found
 
 
+def trail(positions: np.ndarray, spacing: float) -> np.ndarray:
+    """(n, 3) positions as (pieces, 2, 3) ends, about `spacing` of travel apart [m]. NaN breaks it.
+
+    A browser without a GPU pays for every piece, even one too short to see.
+    """
+    steps = np.linalg.norm(np.diff(positions, axis=0, prepend=np.nan, append=np.nan), axis=1)
+    marks = np.nancumsum(steps) // spacing
+    at_an_end = np.isnan(steps[:-1] + steps[1:])
+    kept = positions[at_an_end | (np.diff(marks[:-1], prepend=0) > 0)]
+    pieces = np.stack([kept[:-1], kept[1:]], axis=1)
+    return pieces[np.isfinite(pieces).all((1, 2))]
+
+
 def open_source(source: Path, log_file: Path | None) -> tuple[continuum.Arm, continuum.Log | None]:
     """From a run's folder, or from an arm file and perhaps a log of that arm."""
     if source.is_dir():

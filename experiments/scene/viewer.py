@@ -11,7 +11,7 @@ import continuum
 from continuum.errors import SoftarmError
 from experiments.scene.live import LogTail
 from experiments.scene.puppet import Puppet
-from experiments.scene.replay import moments
+from experiments.scene.replay import moments, trail
 
 _FRAME, _LIVE_FRAME = 1 / 30, 1 / 15  # [s]
 _SILICONE, _TIP, _TARGET = (110, 170, 225), (30, 30, 30), (235, 90, 40)
@@ -67,6 +67,7 @@ class Viewer:
         scene, puppet, length = self._server.scene, self._puppet, self._puppet.along[-1]
         skin, count, frame = puppet.skin, len(puppet.along), puppet.model.frame
         scene.set_up_direction(puppet.up)
+        scene.configure_default_lights(cast_shadow=False)  # shadows are slow without a GPU
         base, axes = np.asarray(frame.origin), np.asarray(frame.rotation)
         middle, camera = base + 0.55 * length * axes[:, 2], self._server.initial_camera
         side = np.cross(puppet.up, axes[:, 0])
@@ -93,8 +94,7 @@ class Viewer:
             for name, colour, line in zip(
                 ("tips", "targets"), (_TIP, _TARGET), moments(self._log, times)[1:], strict=True
             ):
-                pieces = np.stack([line[:-1], line[1:]], axis=1)
-                pieces = pieces[np.isfinite(pieces).all((1, 2))]
+                pieces = trail(line, length / 100)
                 scene.add_line_segments(f"/{name}", pieces, colour, thickness=length / 600)
 
     def _lay_out_controls(self) -> None:

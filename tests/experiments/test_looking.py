@@ -20,6 +20,7 @@ import continuum
 import controllers
 from experiments.scene.live import LogTail
 from experiments.scene.puppet import Puppet
+from experiments.scene.replay import trail
 from experiments.scene.viewer import Viewer
 
 ARM = continuum.load_arm(continuum.example_file("actuator"))
@@ -89,6 +90,15 @@ def test_the_skin_ends_at_the_logged_tip_and_hangs_down(run, softarm):
 def test_a_tip_in_another_frame_is_not_drawn_without_a_warning():
     with pytest.warns(continuum.SoftarmWarning, match="drawn short"):
         Puppet(ARM, "pcc").pose(np.zeros(3), np.array([0.3, 0, 0]))
+
+
+def test_a_trail_skips_what_is_too_short_to_see_and_keeps_its_gaps():
+    x = np.r_[np.zeros(500), np.linspace(0, 0.95, 500), np.nan, np.linspace(2, 2.5, 500)]
+    start, end = trail(np.outer(x, [1, 0, 0]), 0.1)[:, :, 0].T
+    assert len(start) <= 17
+    assert (end - start).max() < 0.103
+    assert (end - start).sum() == pytest.approx(1.45)
+    assert trail(np.full((9, 3), np.nan), 0.1).shape == (0, 2, 3)
 
 
 @pytest.fixture(scope="module")
