@@ -41,6 +41,7 @@ def test_no_amount_of_damping_blows_up_the_integrator(make_arm, viscosity):
     assert 1e-4 < np.linalg.norm(tips - tips[0], axis=1).max() < 0.15
 
 
+@pytest.mark.slow
 def test_a_violent_step_on_a_floppy_arm_is_followed(make_arm):
     rod = continuum.model(make_arm(young=0.12e6, viscosity=500, repeat=1))
     usual, fine = (step_response(m, [150e3, 0, 0], 0.3) for m in (rod, with_time_step(rod, 1e-4)))
@@ -59,6 +60,7 @@ def test_frequency_and_damping_do_not_depend_on_how_the_arm_is_cut(make_arm, rep
     assert shapes[:, -1] @ damping @ shapes[:, -1] == pytest.approx(2e3 / 0.5e6)
 
 
+@pytest.mark.slow
 def test_an_overdamped_arm_relaxes_with_viscosity_over_modulus(make_arm):
     tips = step_response(make_arm("weightless", viscosity=0.25e6, repeat=1), np.full(3, 1e5), 0.5)
     final = continuum.model(make_arm(repeat=1), "pcc").tip(np.full(3, 1e5))[2]

@@ -77,6 +77,7 @@ def test_a_buckled_arm_falls_the_way_it_is_pushed(make_arm):
         ({"young": 0.2e6, "payload": 0.1, "length": 0.25, "repeat": 1}, 2),
     ],
 )
+@pytest.mark.slow
 def test_default_resolution_is_near_the_converged_one(make_arm, changes, seed):
     arm = make_arm(**changes)
     pressures = np.random.default_rng(seed).beta(0.3, 0.3, (100, arm.channels)) * arm.limits

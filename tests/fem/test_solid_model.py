@@ -52,6 +52,7 @@ def test_a_folded_mesh_is_refused(make_arm):
         mesh.check()
 
 
+@pytest.mark.slow
 def test_plates_caps_weight_and_payload_agree_with_the_rod(make_arm):
     """On a slender solid arm, the rod is right."""
     cap = {"length": 0.02, "mass": 0.002}
@@ -106,6 +107,7 @@ def test_sensitivities_match_finite_differences_along_warm_starts(actuator):
     np.testing.assert_allclose(jacobian @ step, (more - less) / 2, rtol=2e-3, atol=2e-8)
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_same_answer_as_one(actuator):
     code = (
         "import continuum, fem; from mpi4py import MPI;"
@@ -128,6 +130,7 @@ def test_buckling_is_found_at_eulers_load(make_arm):
         fem.model(arm, "coarse", tip_force=[0, 0, -1.2 * euler]).solve([])
 
 
+@pytest.mark.slow
 def test_ballooning_is_found_at_the_tubes_limit_pressure(make_arm):
     bore = {"count": 1, "radius": 0.005, "offset": 0, "max_pressure": 1e5, "fibres": False}
     arm = make_arm("weightless", young=3e5, repeat=1, length=0.08, radius=0.0075, chambers=bore)

@@ -100,8 +100,8 @@ def test_land_beam():
     [
         (1, 0.056433, 0.301721),
         (2, 0.160642, 0.493457),
-        (5, 0.387628, 0.713792),
-        (10, 0.554996, 0.810609),
+        pytest.param(5, 0.387628, 0.713792, marks=pytest.mark.slow),
+        pytest.param(10, 0.554996, 0.810609, marks=pytest.mark.slow),
     ],
 )
 def test_cantilever_table(make_arm, load, shortening, deflection):
