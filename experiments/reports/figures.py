@@ -82,10 +82,10 @@ def comparison_figure(runs: dict[str, controllers.Run]) -> Figure:
     rows, size = -(-len(runs) // columns), min(PAGE_WIDTH / columns, 2.6)
     figure = Figure((PAGE_WIDTH, rows * size + 1.8), layout="constrained")
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[rows * size, 1.8]).flat
-    error, first = bottom.subplots(), None
+    error, first, alike = bottom.subplots(), None, are_alike(runs.values())
     for index, (name, run) in enumerate(runs.items()):
         axes = top.add_subplot(rows, columns, index + 1, sharex=first, sharey=first)
-        first = first or (axes if are_alike(runs.values()) else None)
+        first = (first or axes) if alike else None
         rms = run.true_rms if true else run.rms
         _draw_path(axes, run, f"C{index}", true=true)
         score = "not scored" if rms is None else f"{rms * 1e3:.2f} mm RMS"

@@ -124,7 +124,7 @@ def _draws(name: str, law: Any, count: int) -> list[Any]:
     if len(ends) != 2 or not ends[0] or not ends[1] or ends[0][1] != ends[1][1]:
         raise InputError(
             f'random.{name}: write it like {{ uniform = ["1 mm", "2 mm"] }}, or with log_uniform, '
-            f"normal = [mean, deviation], or choice = [any values]. Both numbers need the same "
+            "normal = [mean, deviation], or choice = [any values]. Both numbers need the same "
             f"kind of known unit, or none (found {law!s:.80})."
         )
     (first, unit), second = ends[0], ends[1][0]
