@@ -1,45 +1,44 @@
-"""A new kind of actuator: the ideal McKibben muscle, which contracts under pressure."""
+"""A new kind of actuator: a pouch motor, two flat sheets that bulge into arcs and so shorten."""
 
 from typing import Literal, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 import continuum
-from continuum.arm.actuators import Chambers, fibre_extension
-from continuum.arm.section import disc
-from continuum.files.schema import Angle, Length
+from continuum.arm.actuators import Chambers
+from continuum.arm.shapes import disc
+from continuum.files.schema import Length
 
 
-class Braid(NamedTuple):
-    """Threads that cannot stretch, so that the tube grows fatter as it shortens."""
+class Pouch(NamedTuple):
+    """A parabola stands in for its volume, which is greatest at the contraction `stroke`."""
 
-    angle: float  # from the axis, at rest [rad]
+    stroke: float
 
-    def volume(self, strain, centre):
-        stretch = 1 + fibre_extension(strain, centre)
-        return stretch * (1 - (stretch * jnp.cos(self.angle)) ** 2) / jnp.sin(self.angle) ** 2
+    def potential(self, extension, twist, thrust, xp):
+        volume = 2 - (1 + extension / self.stroke) ** 2
+        return -thrust * volume
 
 
-class Muscles(Chambers):
+class Pouches(Chambers):
     """Its keys in an arm file, beside `count` and `max_pressure`."""
 
-    kind: Literal["my-muscle"]
-    radius: Length
+    kind: Literal["my-pouch"]
+    radius: Length  # of a circle with the bore's area at rest
     offset: Length
-    braid_angle: Angle
+    stroke: float
 
-    def area_moments(self, angle, xp):
+    def area_moments(self, angle, host, xp):
         return disc(self.radius, self.offset, angle, xp)
 
-    def actuator(self):
-        return Braid(self.braid_angle)
+    def actuator(self, host, wall_area):
+        return Pouch(self.stroke)
 
 
-muscles = Muscles(
-    kind="my-muscle", count=3, radius="2 mm", offset="8 mm", braid_angle="25 deg", max_pressure=2e5
+pouches = Pouches(
+    kind="my-pouch", count=3, radius="2 mm", offset="8 mm", stroke=0.3, max_pressure=1e5
 )
-segment = {"length": "100 mm", "radius": "12 mm", "material": "dragon-skin-30", "chambers": muscles}
+segment = {"length": "100 mm", "radius": "12 mm", "material": "dragon-skin-30", "chambers": pouches}
 model = continuum.model(continuum.Arm(mount="hanging", segments=[segment]))
 
 for pressures in ([0, 0, 0], [1e5, 1e5, 1e5], [1e5, 0, 0]):

@@ -30,7 +30,7 @@ _TRIAL = Segment.model_validate(
         "chambers": {"count": 3, "radius": "3.5 mm", "offset": "7 mm", "max_pressure": "160 kPa"},
     }
 )
-_TRIAL_RUBBER = [Rubber(_TRIAL.material.constants, 1070.0, fibres=20e3)]
+_TRIAL_RUBBER = [Rubber(_TRIAL.solid.constants, 1070.0, fibres=20e3)]
 _TRIAL_LOADS = Loads(np.array([160e3, 0.0, 0.0]))
 _DAMPED_ABOVE = 0.25  # of displacement gradient in one Newton step
 _SOFT_END = 0.005
@@ -163,7 +163,7 @@ def _plateaus(file: Path) -> np.ndarray:
 
 def _turns(arm: continuum.Arm, young: float, pressures: np.ndarray, mesh: str) -> np.ndarray:
     (segment,) = arm.segments
-    material = segment.material.model_copy(update={"young": young})
+    material = segment.solid.model_copy(update={"young": young})
     changed = (segment.model_copy(update={"material": material}),)
     solid = fem.model(arm.model_copy(update={"segments": changed}), mesh)
     return np.array([solid.solve([p, 0, 0]).backbone.bend_angle for p in pressures])
@@ -179,7 +179,7 @@ def stiff_flop() -> None:
     folder = Path(os.environ["SOFTARM_DATA"]) / "stiff-flop"
     arm = continuum.load_arm(folder / "arm.toml")
     times, pressures, measured = _plateaus(folder / "NoLoad.mat").T
-    training, young = times < _TRAINING_ENDS, arm.segments[0].material.young
+    training, young = times < _TRAINING_ENDS, arm.segments[0].solid.young
     for _ in range(2):  # the turn is nearly inverse to the modulus
         turns = _turns(arm, young, pressures[training], "coarse")
         young *= turns @ turns / (turns @ measured[training])

@@ -40,7 +40,9 @@ def check_fit(arm: Arm) -> None:
     if arm.cad:
         _check_cad_shape(arm)
         return
-    radii = np.array([segment.radius for segment in arm.chain])[arm.chamber_segments[arm.hoses]]
+    radii = np.array([segment.outer_radius for segment in arm.chain])[
+        arm.chamber_segments[arm.hoses]
+    ]
     shifts = np.linalg.norm(chamber_shifts(arm), axis=1)
     for channel in np.flatnonzero(shifts > _MOST_SHIFT * radii):
         fit = arm.fit.channels[channel]

@@ -6,6 +6,7 @@ Each fitted number does here what it does in the rod, so that the two models des
 import numpy as np
 import scipy.optimize
 
+from continuum.arm.composite import section_properties
 from continuum.arm.description import Arm
 from fem.meshing.cad import mesh_cad
 from fem.meshing.extrusion import FINENESS, mesh_arm
@@ -18,7 +19,7 @@ def rubbers_of(arm: Arm) -> list[Rubber]:
     """For each segment. The fitted stiffness scales the fibres and the layer with the rubber."""
     rubbers = []
     for segment, fit in zip(arm.chain, arm.fit.segments, strict=True):
-        material, chambers, layer = segment.material, segment.cavities, segment.limiting_layer
+        material, chambers, layer = segment.solid, segment.cavities, segment.limiting_layer
         hoop = chambers.fibre_stiffness if chambers and chambers.fibres else 0.0
         lengthwise = layer.stiffness if layer else 0.0
         c10, c20, c30, c01 = (fit.stiffness * constant for constant in material.constants)
@@ -59,7 +60,7 @@ def heights_of(arm: Arm, arc_lengths: np.ndarray) -> np.ndarray:
 
 def chamber_shifts(arm: Arm) -> np.ndarray:
     """(channels, 2): how far the fitted lever and turn move each channel's push [m]."""
-    centres = np.concatenate([segment.properties().chamber_centres for segment in arm.chain])
+    centres = np.concatenate([section_properties(segment).chamber_centres for segment in arm.chain])
     moves = np.array([fit.lever * np.exp(1j * fit.turn) - 1 for fit in arm.fit.channels])
     shifts = centres[arm.hoses] @ [1, 1j] * moves
     return np.column_stack([shifts.real, shifts.imag])
@@ -75,7 +76,7 @@ class Loading:
     def __init__(self, arm: Arm, tip_force: np.ndarray) -> None:
         """`tip_force` (3,) is in the base frame [N]."""
         self._arm, self._order = arm, np.argsort(arm.hoses)
-        self._force = tip_force + arm.payload * arm.gravity
+        self._force = tip_force + arm.payload * arm.gravity_vector
         self._strengths = np.array([channel.strength for channel in arm.fit.channels])
         # For each segment: the stress for a pascal in each channel, and that of the rest bend.
         self._levers = np.zeros((len(arm.chain), 3, arm.channels))
@@ -83,17 +84,17 @@ class Loading:
         # A CAD body's segment is not its section, so fit_checks.py refuses these where they matter.
         if arm.cad:
             return
-        areas = np.concatenate([segment.properties().chamber_areas for segment in arm.chain])
+        areas = np.concatenate([section_properties(segment).chamber_areas for segment in arm.chain])
         moments = areas[arm.hoses, None] * chamber_shifts(arm)
         homes = arm.chamber_segments[arm.hoses]
         for place, (segment, fit) in enumerate(zip(arm.chain, arm.fit.segments, strict=True)):
-            section = segment.properties()
+            section = section_properties(segment)
             # From the first moment of a lengthwise stress, to a stress a x + b y + c of no force.
             inverse = np.linalg.inv(section.second_moment)
             linear = np.vstack([np.eye(2), -section.centroid]) @ inverse
             self._levers[place] = linear @ (moments.T * (homes == place))
             about_x, about_y = np.array(fit.rest_bend) / (fit.length * segment.length)
-            young = fit.stiffness * segment.material.young
+            young = fit.stiffness * segment.solid.young
             curvature = [-about_y, about_x]
             self._prestress[place] = young * linear @ section.transformed_moment @ curvature
 
@@ -102,7 +103,7 @@ class Loading:
         effective = self._effective(pressures)
         return Loads(
             effective[self._order],
-            self._arm.gravity,
+            self._arm.gravity_vector,
             self._force,
             active_stress=self._levers @ effective,
             prestress=self._prestress,

@@ -1,5 +1,6 @@
 """The arm, and its file."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,8 +11,9 @@ import tomlkit
 from pydantic import Field
 
 from continuum.arm.cad import Cad
+from continuum.arm.composite import section_properties
 from continuum.arm.fitted import Calibration, ChannelFit, SegmentFit, SimulatedPlant
-from continuum.arm.segment import MAX_SEGMENTS, Cap, Payload, Segment
+from continuum.arm.segment import MAX_SEGMENTS, Cap, Payload, Segment, mean_area_factor
 from continuum.arm.surrogate import SegmentLaw, Surrogate, fingerprint
 from continuum.bounds import Bounds
 from continuum.errors import InputError, suggest
@@ -33,7 +35,8 @@ class Arm(Table):
     """A frozen description of an arm, calibrated or not. Every quantity is in SI."""
 
     format: int = FORMAT
-    mount: Annotated[str, one_of(*MOUNTS)]
+    mount: Annotated[str, one_of(*MOUNTS)] | None = None
+    gravity: tuple[float, float, float] | None = None  # in place of `mount`: its direction
     payload: Payload = 0.0
     segments: Annotated[tuple[Segment, ...], Field(min_length=1)]
     cad: Cad | None = None
@@ -53,13 +56,16 @@ class Arm(Table):
 
     @property
     def channels(self) -> int:
-        """The number of pressures that drive it: one for each chamber."""
-        return sum(segment.chamber_count for segment in self.chain)
+        """The number of pressures that drive it: one for each hose."""
+        return int(self.chamber_channels.max(initial=-1)) + 1
 
     @property
-    def gravity(self) -> np.ndarray:
+    def gravity_vector(self) -> np.ndarray:
         """(3,) in the base frame [m/s^2]."""
-        return np.array(MOUNTS[self.mount])
+        if self.gravity is None:
+            return np.array(MOUNTS[str(self.mount)])
+        direction = np.divide(self.gravity, np.abs(self.gravity).max())
+        return GRAVITY * direction / np.linalg.norm(direction)
 
     @property
     def fit(self) -> Calibration:
@@ -73,7 +79,7 @@ class Arm(Table):
 
     @property
     def hoses(self) -> np.ndarray:
-        """(channels,): the chamber that each channel feeds, counted from 0."""
+        """(channels,): which of the file's channels each of the rig's is, counted from 0."""
         return np.array([channel.chamber - 1 for channel in self.fit.channels], dtype=int)
 
     @property
@@ -82,10 +88,32 @@ class Arm(Table):
         return np.repeat(np.arange(len(self.chain)), [s.chamber_count for s in self.chain])
 
     @property
+    def chamber_channels(self) -> np.ndarray:
+        """(chambers,): the file's channel that feeds each, counted from 0.
+
+        Chambers that name none take the lowest free ones, in order from the base.
+        """
+        tables = [table for segment in self.chain for table in segment.chamber_tables]
+        named = [n for table in tables for n in table.channels or [0] * len(table.directions)]
+        taken = set(named)
+        free = (number for number in itertools.count(1) if number not in taken)
+        return np.array([number or next(free) for number in named], dtype=int) - 1
+
+    @property
+    def channel_segments(self) -> np.ndarray:
+        """(channels,): the first segment that each of the file's channels feeds."""
+        return self.chamber_segments[np.unique(self.chamber_channels, return_index=True)[1]]
+
+    @property
     def bounds(self) -> Bounds:
-        """The pressure range of the chamber that each channel feeds."""
-        ranges = [s.chambers.pressure_range if s.chambers else (0.0, 0.0) for s in self.chain]
-        return Bounds(*np.array(ranges, dtype=float)[self.chamber_segments[self.hoses]].T)
+        """The range of pressure that all the chambers of each channel allow."""
+        ranges = [table.pressure_range for s in self.chain for table, _ in s.each_chamber]
+        lowest, highest = np.reshape(ranges, (-1, 2)).T
+        fed = self.hoses[:, None] == self.chamber_channels
+        return Bounds(
+            np.where(fed, lowest, -np.inf).max(1, initial=-np.inf),
+            np.where(fed, highest, np.inf).min(1, initial=np.inf),
+        )
 
     @property
     def limits(self) -> np.ndarray:
@@ -94,18 +122,26 @@ class Arm(Table):
 
     @property
     def rig_bounds(self) -> Bounds:
-        """What a rig may be sent. A hose that calibration has not mapped could feed any chamber."""
+        """What a rig may be sent.
+
+        A hose that calibration has not mapped could feed any chamber, so it gets the least pressure
+        and the least vacuum that any allows. Chambers that take none of either are left out of
+        that: their hoses come from other hardware.
+        """
         lower, upper = self.bounds
         identified = [channel.identified for channel in self.fit.channels]
         return Bounds(
-            np.where(identified, lower, lower.max(initial=-np.inf)),
-            np.where(identified, upper, upper.min(initial=np.inf)),
+            np.where(identified, lower, np.maximum(lower, lower[lower < 0].max(initial=-np.inf))),
+            np.where(identified, upper, np.minimum(upper, upper[upper > 0].min(initial=np.inf))),
         )
 
     def mass_beyond(self, place: int) -> float:
         """What the soft part of the segment at this place in the chain carries [kg]."""
         later = self.chain[place + 1 :]
-        soft = sum(s.material.density * s.properties().area * s.length for s in later)
+        soft = sum(
+            s.solid.density * section_properties(s).area * s.length * mean_area_factor(s.taper)
+            for s in later
+        )
         return soft + sum(s.cap.mass for s in self.chain[max(place, 0) :]) + self.payload
 
     def uncalibrated(self) -> "Arm":
@@ -142,6 +178,16 @@ class Arm(Table):
         return laws
 
     @pydantic.model_validator(mode="after")
+    def _check_gravity(self) -> Self:
+        if self.mount is None and self.gravity is None:
+            raise InputError("'mount' is missing. Add it, or the direction of 'gravity'.")
+        if self.mount and self.gravity:
+            raise InputError("give 'mount' or 'gravity', but not both.")
+        if self.gravity and not any(self.gravity):
+            raise InputError('gravity is a direction, and is zero. Use mount = "weightless".')
+        return self
+
+    @pydantic.model_validator(mode="after")
     def _check_counts(self) -> Self:
         count = sum(segment.repeat for segment in self.segments)
         if count > MAX_SEGMENTS:
@@ -151,6 +197,13 @@ class Arm(Table):
                 f"an arm with [cad] has one segment, its rough equivalent for the rod and pcc "
                 f"models, and this has {count}. Merge them, or remove [cad]."
             )
+        named = {n for s in self.segments for t in s.chamber_tables for n in t.channels or ()}
+        too_high = max(named, default=0) > len(self.chamber_segments)
+        if too_high or self.channels > len(set(self.chamber_channels)):
+            raise InputError(
+                f"a chamber names channel {max(named)}, but a lower one feeds none. Number the "
+                "channels from 1, with no gaps."
+            )
         for fit in (self.calibration, self.simulated_plant and self.simulated_plant.basis):
             if fit and (len(fit.segments), len(fit.channels)) != (count, self.channels):
                 raise InputError(
@@ -158,6 +211,11 @@ class Arm(Table):
                     f"channels, but the arm has {count} and {self.channels}. Delete the "
                     "[calibration] and [simulated_plant] tables and calibrate again."
                 )
+        if (closed := self.bounds.span <= 0).any():
+            raise InputError(
+                f"channel {closed.argmax() + 1} feeds one chamber that takes only pressure and "
+                "one that takes only vacuum. Give them a channel each."
+            )
         return self
 
 
@@ -208,10 +266,7 @@ def examples() -> dict[str, Path]:
 
 
 def example_file(name: str = "three-segment") -> Path:
-    """The path of an arm file that ships with softarm.
-
-    'three-segment', the same as 'three-segment-surrogate', or 'actuator'.
-    """
+    """The path of an arm file that ships with softarm. A wrong name gives the list."""
     if name not in examples():
         raise InputError(f"there is no example '{name}'. {suggest(name, examples())}")
     return examples()[name]

@@ -44,7 +44,7 @@ class SegmentFit(Table):
 class ChannelFit(Table):
     """One of the rig's channels, and the chamber that its hose feeds."""
 
-    chamber: int  # counted from 1, segment by segment from the base
+    chamber: int  # from 1, as the arm file counts its channels. One may feed several chambers
     strength: Factor = 1.0  # on the chamber's area
     lever: Factor = 1.0  # on the chamber's offset
     turn: Angle = 0.0  # added to the chamber's angle

@@ -1,55 +1,78 @@
-"""Cross-sections: their kinds, and the area moments that beam theory needs of them.
-
-A plane shape is held as its area moments: the 3 x 3 integral of v v^T over it, with v = (x, y, 1)
-from the segment's axis [m]. So shapes add, and holes subtract. `xp` is numpy, or jax.numpy where
-the sizes are being differentiated.
-"""
+"""The kinds of cross-section. shapes.py defines outlines, area moments and `xp`."""
 
 import abc
+import math
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+import pydantic
+from pydantic import Field, StrictInt
 
-from continuum.files.schema import Angle, Length, Stiffness, Table, plausible
+from continuum.arm import shapes
+from continuum.arm.materials import DEFAULT_RETARDATION
+from continuum.arm.torsion import torsion_constant
+from continuum.errors import InputError
+from continuum.files.schema import (
+    Angle,
+    Duration,
+    Force,
+    Length,
+    Mass,
+    Rigidity,
+    Stiffness,
+    Table,
+    plausible,
+)
+
+MAX_CORNERS = 200
 
 Radius = Annotated[Length, Field(gt=0), plausible("length", "0.01 mm", "1 m")]
+Offset = Annotated[Length, Field(ge=0), plausible("length", "0 mm", "1 m")]
+Coordinate = Annotated[Length, plausible("length", "-1 m", "1 m")]
 Span = Annotated[Angle, Field(gt=0), plausible("angle", "1 deg", "360 deg")]
 # A membrane's tension per width, for unit strain: its modulus times its thickness.
 Membrane = Annotated[Stiffness, Field(gt=0), plausible("stiffness", "0.001 N/mm", "1e6 N/mm")]
-
-TOUCHING = 1 - 1e-9  # sizes this near are equal, but for rounding in the conversion of units
-_POWERS = np.add.outer([1, 1, 0], [1, 1, 0])  # of the distance from the axis, in each moment
-
-
-class SectionProperties(NamedTuple):
-    """Of a segment with its holes cut out."""
-
-    area: float  # of the solid [m^2]
-    centroid: np.ndarray  # (2,) from the axis [m]
-    second_moment: np.ndarray  # (2, 2): the integral of r r^T about the centroid [m^4]
-    # The same for the transformed section, where a limiting layer counts as rubber just as stiff.
-    transformed_area: float
-    neutral_axis: np.ndarray
-    transformed_moment: np.ndarray
-    torsion_constant: float  # J [m^4]
-    chamber_areas: np.ndarray  # (chambers,) [m^2]
-    chamber_centres: np.ndarray  # (chambers, 2) from the axis [m]
+Bending = Annotated[Rigidity, Field(ge=0), plausible("rigidity", "0 N*m^2", "1e6 N*m^2")]
 
 
 class Section(Table):
-    """The `section` table of a segment: the shape of its outline. A new kind is a subclass."""
+    """The `section` table of a segment. A new shape is a subclass that gives its outline.
+
+    In every method, `radius` is the segment's [m], or None where the section has sizes of its own.
+    """
 
     kind: str
 
     @abc.abstractmethod
-    def area_moments(self, radius: Any, xp: ModuleType) -> Any:
-        """(3, 3) of the outline, with no holes. `radius` is the segment's [m]."""
+    def outline(self, radius: Any, xp: ModuleType) -> Any:
+        """(n, 2) corners, counter-clockwise, from the segment's axis [m]."""
 
-    @abc.abstractmethod
-    def torsion_constant(self, solid: Any) -> Any:
-        """J [m^4], given the area moments (3, 3) that are left once the holes are cut."""
+    @property
+    def needs_radius(self) -> bool:
+        """Whether the segment's `radius` gives its size."""
+        return True
+
+    def area_moments(self, radius: Any, xp: ModuleType) -> Any:
+        """(3, 3) with no holes."""
+        return shapes.polygon(self.outline(radius, xp), xp)
+
+    def torsion_constant(
+        self, radius: Any, holes: Sequence[Any], solid: Any, xp: ModuleType
+    ) -> Any:
+        """J [m^4]. Cutting out the outlines of the `holes` leaves the area moments `solid`."""
+        return torsion_constant(self.outline(radius, xp), holes, xp)
+
+    def layer_moments(self, radius: Any, angle: Any, span: Any, xp: ModuleType) -> Any:
+        """(3, 3) for each metre of a layer's thickness. It covers the side that faces `angle`."""
+        starts = self.outline(radius, xp)
+        ends = xp.roll(starts, -1, axis=0)
+        lengths = xp.linalg.norm(ends - starts, axis=1)
+        facing = shapes.cross(shapes.unit_vectors(angle, xp), ends - starts) / lengths
+        # Of sides that face it equally, the outermost.
+        side = xp.argmax(facing + 1e-6 * (starts @ shapes.unit_vectors(angle, xp)) / lengths.sum())
+        return shapes.strip(starts[side], ends[side], xp)
 
 
 class Round(Section):
@@ -57,35 +80,96 @@ class Round(Section):
 
     kind: Literal["round"] = "round"
 
+    def outline(self, radius: Any, xp: ModuleType) -> Any:
+        return shapes.circle_outline(radius, 0.0, 0.0, xp)
+
     def area_moments(self, radius: Any, xp: ModuleType) -> Any:
-        return disc(radius, 0.0, 0.0, xp)
+        return shapes.disc(radius, 0.0, 0.0, xp)
 
-    def torsion_constant(self, solid: Any) -> Any:
+    def torsion_constant(
+        self, radius: Any, holes: Sequence[Any], solid: Any, xp: ModuleType
+    ) -> Any:
         """The polar moment: exact for a tube, and too stiff where holes lie off the axis."""
-        return about_centroid(solid)[2].trace()
+        return shapes.about_centroid(solid)[2].trace()
+
+    def layer_moments(self, radius: Any, angle: Any, span: Any, xp: ModuleType) -> Any:
+        """It covers an arc of this `span` [rad]."""
+        return shapes.arc(radius, angle, span, xp)
 
 
-def disc(radius: Any, offset: Any, angle: Any, xp: ModuleType) -> Any:
-    """Area moments of a disc whose centre is `offset` [m] from the axis, toward `angle` [rad]."""
-    centre = xp.array([offset * xp.cos(angle), offset * xp.sin(angle), 1])
-    return np.pi * radius**2 * (xp.outer(centre, centre) + radius**2 / 4 * np.diag([1, 1, 0]))
+class Rectangle(Section):
+    """Centred on the axis."""
+
+    kind: Literal["rectangle"]
+    width: Radius  # along x
+    height: Radius  # along y
+
+    @property
+    def needs_radius(self) -> bool:
+        return False
+
+    def outline(self, radius: Any, xp: ModuleType) -> Any:
+        return shapes.rectangle_outline(self.width, -self.height / 2, self.height / 2, xp)
 
 
-def arc(radius: Any, angle: Any, span: Any, xp: ModuleType) -> Any:
-    """Area moments, for each metre of thickness, of a thin arc that is centred on `angle` [rad]."""
-    x, y = 2 * xp.sin(span / 2) * xp.array([xp.cos(angle), xp.sin(angle)])
-    even, odd = xp.sin(span) / 2 * xp.array([xp.cos(2 * angle), xp.sin(2 * angle)])
-    unit = xp.array([[span / 2 + even, odd, x], [odd, span / 2 - even, y], [x, y, span]])
-    return radius ** (1 + _POWERS) * unit
+class Polygon(Section):
+    """Any `corners`, or so many equal `sides` with a corner on +x at the segment's radius."""
+
+    kind: Literal["polygon"]
+    sides: Annotated[StrictInt, Field(ge=3, le=MAX_CORNERS)] | None = None
+    corners: (
+        Annotated[
+            tuple[tuple[Coordinate, Coordinate], ...], Field(min_length=3, max_length=MAX_CORNERS)
+        ]
+        | None
+    ) = None
+
+    @property
+    def needs_radius(self) -> bool:
+        return self.corners is None
+
+    def outline(self, radius: Any, xp: ModuleType) -> Any:
+        if self.sides:
+            return radius * shapes.unit_vectors(np.arange(self.sides) * math.tau / self.sides, np)
+        corners = xp.array(self.corners)
+        return xp.where(shapes.polygon(corners, xp)[2, 2] > 0, corners, corners[::-1])
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.sides is None) == (self.corners is None):
+            raise InputError("give either the number of 'sides', or the 'corners'.")
+        if self.corners is None:
+            return self
+        if len(set(self.corners)) < len(self.corners):
+            raise InputError("a corner is listed twice. List each once: the outline closes itself.")
+        corners = np.array(self.corners)
+        # Each side meets itself and its two neighbours.
+        if (shapes.crossings(corners, corners).sum(1) > 3).any():
+            raise InputError("the sides cross. List the corners in order round the outline.")
+        if abs(shapes.polygon(corners, np)[2, 2]) <= 1e-6 * np.ptp(corners, axis=0).max() ** 2:
+            raise InputError("the corners lie on one line. Give an outline that has an area.")
+        return self
 
 
-def annular_sector(inner: Any, outer: Any, angle: Any, span: Any, xp: ModuleType) -> Any:
-    """Area moments of the part of a ring between two radii [m], centred on `angle` [rad]."""
-    powers = _POWERS + 2
-    return (outer**powers - inner**powers) / powers * arc(1.0, angle, span, xp)
+class GivenStiffness(Round):
+    """A linear section whose stiffnesses are known, at the segment's base.
 
+    The circle is only its outline. Bellows add to them. Without `shear` it is rigid in shear.
+    """
 
-def about_centroid(moments: Any) -> tuple[Any, Any, Any]:
-    """The area, the centroid (2,), and the second moment (2, 2) by the parallel-axis theorem."""
-    area, centroid = moments[2, 2], moments[2, :2] / moments[2, 2]
-    return area, centroid, moments[:2, :2] - area * (centroid[:, None] * centroid)
+    kind: Literal["stiffness"]  # type: ignore[assignment]
+    axial: Annotated[Force, Field(ge=0), plausible("force", "0 N", "1e9 kN")]  # E A
+    bending: Bending  # E I
+    bending_y: Bending | None = None  # E I about y, where that differs
+    torsion: Annotated[Bending, Field(gt=0)]  # G J
+    shear: Annotated[Force, Field(gt=0)] | None = None  # G A
+    mass: Annotated[Mass, Field(gt=0), plausible("mass", "1 mg", "1000 kg")]  # of the soft part
+    # The Kelvin-Voigt time constant, damping over stiffness.
+    damping_time: Annotated[Duration, Field(ge=0), plausible("time", "0 s", "100 s")] = (
+        DEFAULT_RETARDATION
+    )
+
+    def stiffness_moments(self, xp: ModuleType) -> Any:
+        """(3, 3): area moments times the modulus."""
+        about_y = self.bending if self.bending_y is None else self.bending_y
+        return xp.diag(xp.array([about_y, self.bending, self.axial]))

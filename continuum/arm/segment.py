@@ -1,40 +1,35 @@
 """One segment of an arm: a soft beam with chambers, and perhaps a rigid cap."""
 
+import itertools
 import math
-from types import ModuleType
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
-from pydantic import Field, SerializeAsAny, StrictInt
+from pydantic import BeforeValidator, Field, SerializeAsAny, StrictInt
 
-from continuum.arm.actuators import Cavities, Chambers
+from continuum.arm import shapes
+from continuum.arm.actuators import Cavities, Chambers, HelicalCavities, Host, PneuNet
+from continuum.arm.actuators.base import MAX_CHAMBERS
 from continuum.arm.materials import Material
-from continuum.arm.section import (
-    TOUCHING,
-    Membrane,
-    Radius,
-    Round,
-    Section,
-    SectionProperties,
-    Span,
-    about_centroid,
-    arc,
-    disc,
-)
+from continuum.arm.section import GivenStiffness, Membrane, Radius, Round, Section, Span
+from continuum.arm.shapes import TOUCHING
 from continuum.errors import InputError
-from continuum.files.schema import Angle, Length, Mass, Table, by_kind, plausible
+from continuum.files.schema import Angle, Length, Mass, Table, by_kind, one_or_list, plausible
 
 MAX_SEGMENTS = 100
+_TAPERS = 0.05, 20.0  # beyond these the rod's polynomials cannot follow the strain
+_STAND_IN_MODULUS = 1e6  # any would do, for a section that is given by its stiffnesses [Pa]
 
 Payload = Annotated[Mass, Field(ge=0), plausible("mass", "0 g", "1000 kg")]
+Bend = Annotated[Angle, plausible("angle", "-720 deg", "720 deg")]
 
 
 class LimitingLayer(Table):
-    """A massless membrane on an arc of the outer surface, which resists lengthwise strain."""
+    """A massless membrane on the outer surface, which resists lengthwise strain."""
 
-    angle: Angle  # of the arc's centre, from +x toward +y
-    span: Span = math.radians(60)
+    angle: Angle  # of an arc's centre, or that a flat side faces: from +x toward +y
+    span: Span = math.radians(60)  # of the arc, on a round section
     stiffness: Membrane = 500e3
 
     @pydantic.model_validator(mode="after")
@@ -44,6 +39,13 @@ class LimitingLayer(Table):
         return self
 
 
+class Spine(Table):
+    """A round rod of another material along the axis. It is linear."""
+
+    radius: Radius
+    material: Material
+
+
 class Cap(Table):
     """A rigid piece at a segment's far end."""
 
@@ -51,66 +53,179 @@ class Cap(Table):
     mass: Payload = 0.0
 
 
+def _stiffnesses_need_no_kind(given: Any) -> Any:
+    if isinstance(given, dict) and given.keys() & (GivenStiffness.model_fields.keys() - {"kind"}):
+        return {"kind": "stiffness"} | given
+    return given
+
+
 class Segment(Table):
-    """One of the arm file's `[[segments]]`."""
+    """One of the arm file's `[[segments]]`. Sizes are those at its base."""
 
     length: Annotated[Length, Field(gt=0), plausible("length", "0.1 mm", "10 m")]
-    radius: Radius
-    section: Annotated[SerializeAsAny[Section], by_kind(Section)] = Round()
+    radius: Radius | None = None  # None where the section has sizes of its own
+    tip_radius: Radius | None = None
+    tip_scale: Annotated[float, Field(gt=0)] | None = None  # the same taper, as a ratio
+    section: Annotated[
+        SerializeAsAny[Section], by_kind(Section), BeforeValidator(_stiffnesses_need_no_kind)
+    ] = Round()
     lumen: Annotated[Length, Field(ge=0)] = 0.0  # the radius of a central hole
     repeat: Annotated[StrictInt, Field(ge=1, le=MAX_SEGMENTS)] = 1
-    material: Material
-    chambers: Annotated[SerializeAsAny[Chambers], by_kind(Chambers)] | None = None
+    material: Material | None = None  # None where the section gives its stiffnesses
+    chambers: SerializeAsAny[
+        Annotated[
+            Chambers | tuple[Chambers, ...] | None,
+            one_or_list(Annotated[Chambers, by_kind(Chambers)]),
+        ]
+    ] = None
     limiting_layer: LimitingLayer | None = None
+    spine: Spine | None = None
+    rest_bend: tuple[Bend, Bend] = (0.0, 0.0)  # about x and y, over its length, with no load
     cap: Cap = Cap()
 
     @property
+    def chamber_tables(self) -> tuple[Chambers, ...]:
+        """Its `chambers`, whether the file has one table, several or none."""
+        return (self.chambers,) if isinstance(self.chambers, Chambers) else self.chambers or ()
+
+    @property
+    def each_chamber(self) -> tuple[tuple[Chambers, float], ...]:
+        """Every chamber's table and angle [rad], in order."""
+        return tuple((table, angle) for table in self.chamber_tables for angle in table.directions)
+
+    @property
     def chamber_count(self) -> int:
-        return len(self.chambers.directions) if self.chambers else 0
+        return len(self.each_chamber)
+
+    @property
+    def taper(self) -> float:
+        """The section's size at the tip over that at the base. It changes linearly between."""
+        if self.tip_radius is not None and self.radius is not None:
+            return self.tip_radius / self.radius
+        return 1.0 if self.tip_scale is None else self.tip_scale
+
+    @property
+    def outline(self) -> np.ndarray:
+        """(n, 2) corners of the section at the base, counter-clockwise [m]."""
+        return self.section.outline(self.radius, np)
+
+    @property
+    def outer_radius(self) -> float:
+        """Of the circle about the axis that holds that outline [m]."""
+        return self.radius or float(np.linalg.norm(self.outline, axis=1).max())
+
+    @property
+    def solid(self) -> Material:
+        """Its material, or a linear stand-in for a section that is given by its stiffnesses."""
+        if self.material is not None:
+            return self.material
+        assert isinstance(self.section, GivenStiffness) and self.radius is not None
+        volume = np.pi * self.radius**2 * self.length * mean_area_factor(self.taper)
+        # Not validated, as JAX may trace these numbers.
+        return Material.model_construct(
+            young=_STAND_IN_MODULUS,
+            density=self.section.mass / volume,
+            viscosity=self.section.damping_time * _STAND_IN_MODULUS,
+        )
+
+    @property
+    def host(self) -> Host:
+        """Itself, as its chambers see it."""
+        return Host(self.section, self.radius, self.length, self.taper, self.solid.young)
 
     @property
     def is_bare(self) -> bool:
         """Whether it has cavities with no fibres round them, which balloon."""
-        return isinstance(self.chambers, Cavities) and not self.chambers.fibres
+        return any(isinstance(each, Cavities) and not each.fibres for each in self.chamber_tables)
 
     @property
     def cavities(self) -> Cavities | None:
         """Its chambers, for FEM and the surrogate. Raises InputError for a kind that they lack."""
-        if not isinstance(self.section, Round):
+        if type(self.section) is not Round:
             other = f"a section of kind '{self.section.kind}'"
-        elif self.chambers is None or isinstance(self.chambers, Cavities):
+        elif self.taper != 1 or self.spine or any(self.rest_bend):
+            other = "a taper, a spine or a rest bend"
+        elif isinstance(self.chambers, tuple) or any(t.channels for t in self.chamber_tables):
+            other = "several tables of chambers, or shared hoses"
+        elif self.chambers is None or type(self.chambers) is Cavities:
             return self.chambers
         else:
             other = f"chambers of kind '{self.chambers.kind}'"
         raise InputError(f"FEM and the surrogate cannot model {other}. Use the rod.")
 
-    def properties(self, xp: ModuleType = np) -> SectionProperties:
-        """Of its cross-section. `xp` is numpy, or jax.numpy where JAX traces its sizes."""
-        solid = self.section.area_moments(self.radius, xp) - disc(self.lumen, 0.0, 0.0, xp)
-        bores = xp.zeros((0, 3, 3))
-        if chambers := self.chambers:
-            bores = xp.array([chambers.area_moments(angle, xp) for angle in chambers.directions])
-            solid = solid - chambers.are_holes * bores.sum(0)
-        transformed = solid
-        if layer := self.limiting_layer:
-            thickness = layer.stiffness / self.material.young
-            transformed = solid + thickness * arc(self.radius, layer.angle, layer.span, xp)
-        areas = bores[:, 2, 2]
-        return SectionProperties(
-            *about_centroid(solid),
-            *about_centroid(transformed),
-            torsion_constant=self.section.torsion_constant(solid),
-            chamber_areas=areas,
-            chamber_centres=bores[:, 2, :2] / areas[:, None],
-        )
-
     @pydantic.model_validator(mode="after")
-    def _check_walls(self) -> Self:
-        if self.lumen >= self.radius * TOUCHING:
-            raise InputError(
-                f"the lumen breaks the wall: its radius is {self.lumen * 1e3:g} mm, in a segment "
-                f"of radius {self.radius * 1e3:g} mm. Make it smaller."
-            )
-        if self.chambers:
-            self.chambers.check_fit(self.radius, self.lumen)
+    def _check(self) -> Self:
+        self._check_sizes()
+        self._check_material()
+        self._check_walls()
         return self
+
+    def _check_sizes(self) -> None:
+        if self.section.needs_radius and self.radius is None:
+            raise InputError("'radius' is missing. Add it.")
+        if not self.section.needs_radius and (self.radius or self.tip_radius):
+            remedy = "Remove 'radius'." if self.radius else "For a taper, give 'tip_scale'."
+            raise InputError(f"a {self.section.kind} section has sizes of its own. {remedy}")
+        if self.tip_radius and self.tip_scale:
+            raise InputError("give 'tip_radius' or 'tip_scale', but not both.")
+        if not _TAPERS[0] * TOUCHING <= self.taper <= _TAPERS[1] / TOUCHING:
+            raise InputError(
+                f"the tip is {self.taper:.3g} times the size of the base, outside the range "
+                f"{_TAPERS[0]:g} to {_TAPERS[1]:g}. Check the units, or split the segment."
+            )
+        layer = self.limiting_layer
+        if layer and not isinstance(self.section, Round) and layer.span != math.radians(60):
+            raise InputError("the limiting layer covers the side that faces it. Remove its 'span'.")
+
+    def _check_material(self) -> None:
+        if not isinstance(self.section, GivenStiffness):
+            if self.material is None:
+                raise InputError("'material' is missing. Add it, or a 'section' of stiffnesses.")
+            return
+        if self.material:
+            raise InputError("give 'material' or a 'section' of stiffnesses, but not both.")
+        if any(isinstance(table, HelicalCavities) for table in self.chamber_tables):
+            raise InputError(
+                "helical fibres work against their wall, so they need a 'material' in place of "
+                "the 'section' of stiffnesses."
+            )
+        springs = [table.spring_moments(at, self.host, np) for table, at in self.each_chamber]
+        stiffness = self.section.stiffness_moments(np) + sum(springs)
+        in_metres = np.diag([1 / self.outer_radius, 1 / self.outer_radius, 1])
+        least, _, most = np.linalg.eigvalsh(in_metres @ stiffness @ in_metres)
+        if least <= 1e-14 * most and not self.spine:
+            raise InputError(
+                "nothing resists its stretching or one of its bends. Give the section's 'axial' "
+                "and 'bending' values above zero."
+            )
+
+    def _check_walls(self) -> None:
+        core = max(self.lumen, self.spine.radius if self.spine else 0.0)
+        if core and not self.host.encloses(shapes.circle_outline(core, 0.0, 0.0, np)):
+            raise InputError(
+                f"the {'lumen' if core == self.lumen else 'spine'} breaks the wall: its radius is "
+                f"{core * 1e3:g} mm, in a segment of radius {self.outer_radius * 1e3:g} mm. "
+                "Make it smaller."
+            )
+        if self.chamber_count > MAX_CHAMBERS:
+            raise InputError(f"{self.chamber_count} chambers, and the limit is {MAX_CHAMBERS}.")
+        tables = self.chamber_tables
+        if isinstance(self.chambers, tuple) and any(isinstance(t, PneuNet) for t in tables):
+            raise InputError("a PneuNet is its segment's only chamber. Remove the other tables.")
+        for table in tables:
+            table.check_fit(self.host, core)
+        holes = [
+            (number, table, table.outline(angle, np))
+            for number, (table, angle) in enumerate(self.each_chamber, 1)
+            if table.are_holes and len(tables) > 1
+        ]
+        for (i, first, one), (j, second, other) in itertools.combinations(holes, 2):
+            if first is not second and shapes.overlap(one, other):
+                raise InputError(
+                    f"chambers {i} and {j} overlap. Give each table its own 'angles' or offset."
+                )
+
+
+def mean_area_factor(taper: Any) -> Any:
+    """A tapered segment's volume, over that of one that keeps the section of its base."""
+    return (1 + taper + taper**2) / 3

@@ -58,8 +58,8 @@ def fingerprint(segment: Segment, cad: Cad | None) -> str:
 
     Stored files hold these, so what is listed here may only be added to, where it is not default.
     """
-    facts: list[Any] = [segment.length, segment.radius, segment.lumen, *segment.material.constants]
-    facts.append(float(segment.material.hyperelastic))
+    facts: list[Any] = [segment.length, segment.outer_radius, segment.lumen]
+    facts += [*segment.solid.constants, float(segment.solid.hyperelastic)]
     if chambers := segment.cavities:
         sector, fibres = chambers.sector, chambers.fibres * chambers.fibre_stiffness
         facts += ["chambers", *chambers.directions, *chambers.extent, fibres]

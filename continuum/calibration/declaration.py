@@ -61,7 +61,7 @@ class Context(NamedTuple):
     @property
     def homes(self) -> np.ndarray:
         """(C,): the segment that each channel feeds."""
-        return self.arm.chamber_segments[self.hoses]
+        return self.arm.channel_segments[self.hoses]
 
 
 class Tied(NamedTuple):

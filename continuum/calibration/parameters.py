@@ -110,20 +110,22 @@ _ALONG = Transform("m", lambda x, s: (s.sensors.along + x).clip(0, s.model.lengt
 
 
 def _with_rest_bend(bend: Value, setup: Setup) -> Setup:
-    curvature = bend / setup.model.body.length[:, None]
-    strain = array_module(bend).pad(curvature, ((0, 0), (0, 4)))
-    return setup.replaced("model.body.rest_strain", strain)
+    body = setup.model.body
+    added = array_module(bend).pad(bend / body.length[:, None], ((0, 0), (0, 4)))
+    return setup.replaced("model.body.rest_strain", body.rest_strain + added)
 
 
 def _with_turn(turn: Value, setup: Setup) -> Setup:
     xp, (x, y) = array_module(turn), setup.model.body.chamber_centre.T
+    turn = setup.model.body.hoses @ turn
     cos, sin = xp.cos(turn), xp.sin(turn)
     centres = xp.column_stack([cos * x - sin * y, sin * x + cos * y])
     return setup.replaced("model.body.chamber_centre", centres)
 
 
 def _with_coupling(coupling: Value, setup: Setup) -> Setup:
-    feeds = setup.model.body.feeds
+    body = setup.model.body
+    feeds = body.chamber_segment[body.hoses.argmax(0)]  # each channel's first segment
     neighbours = feeds @ feeds.T - np.eye(len(feeds))
     matrix = coupling[:, None] * neighbours / setup.drive.fitted_up_to
     return setup.replaced("drive.coupling", matrix)
@@ -212,6 +214,7 @@ def _factor(key: str, per: str, fields: str, prior: Any, remedy: str, **more: An
 
     def apply(factor: Value, setup: Setup) -> Setup:
         body = setup.model.body
+        factor = body.hoses @ factor if per == "channels" else factor
         changes = {field: (getattr(body, field).T * factor).T for field in fields.split()}
         return setup.replaced("model.body", body._replace(**changes))
 

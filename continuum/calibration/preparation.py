@@ -96,9 +96,10 @@ def _in_one_plane(arm: Arm, logs: list[Log], bounds: Bounds) -> tuple[list[Log],
     seen, motion = np.isfinite(angle), pressures.std(0) / bounds.span
     lead = int(motion.argmax())
     body = body_of(arm.uncalibrated())
-    levers = np.asarray(body.feeds @ body.neutral_axis - body.chamber_centre) @ [1, 1j]
+    levers = np.asarray(body.chamber_segment @ body.neutral_axis - body.chamber_centre) @ [1, 1j]
     # A chamber that pushes bends the arm away from itself, and one that pulls toward itself.
-    toward = (np.sign(effective_areas(body)) * np.exp(1j * np.angle(levers)))[arm.hoses]
+    moments = (effective_areas(body) * levers) @ np.asarray(body.hoses)
+    toward = np.exp(1j * np.angle(moments))[arm.hoses]
     if (np.abs((toward / toward[lead]).imag) * motion > _OUT_OF_PLANE * motion[lead]).any():
         raise InputError(
             f"{logs[0].source}: has only an angle, but its pressures bend the arm in more than one "

@@ -44,9 +44,9 @@ def unexplained_share(comparisons: Sequence[Comparison]) -> float:
 def _pushes_from_outside(arm: Arm) -> bool:
     """Whether the fit had to move chambers far out of the body, to bend and not stretch it."""
     body, identified = body_of(arm), [fit.identified for fit in arm.fit.channels]
-    radii = body.feeds @ np.array([segment.radius for segment in arm.chain])
+    radii = body.chamber_segment @ np.array([segment.outer_radius for segment in arm.chain])
     reaches = np.linalg.norm(body.chamber_centre, axis=1) / radii
-    return bool((reaches[identified] > _FARTHEST_PUSH).any())
+    return bool((reaches[body.hoses @ np.array(identified) > 0] > _FARTHEST_PUSH).any())
 
 
 def fault_of(arm: Arm, unexplained: float) -> str | None:
@@ -66,7 +66,7 @@ def fault_of(arm: Arm, unexplained: float) -> str | None:
             "outside the body. If a spine or a layer stops it stretching, add a limiting_layer. "
             "Otherwise check the chambers' offset."
         )
-    stiffness = np.array([each.stiffness for each in arm.fit.segments])[arm.chamber_segments]
+    stiffness = np.array([each.stiffness for each in arm.fit.segments])[arm.channel_segments]
     strength = np.array([each.strength for each in arm.fit.channels])
     gain = np.median(strength / stiffness[arm.hoses])
     if gain > _HIGH_GAIN and arm.fit.fitted_up_to < _LOW_RANGE * arm.bounds.magnitude.min():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
 from pydantic_core import ErrorDetails
 
 from continuum.errors import InputError, suggest
@@ -48,6 +48,8 @@ Angle = Annotated[float, _reader("angle"), _writer("angle")]
 Voltage = Annotated[float, _reader("voltage"), _writer("voltage")]
 PressureRate = Annotated[float, _reader("pressure rate"), _writer("pressure rate")]
 Stiffness = Annotated[float, _reader("stiffness"), _writer("stiffness")]
+Area = Annotated[float, _reader("area"), _writer("area")]
+Rigidity = Annotated[float, _reader("rigidity"), _writer("rigidity")]
 Density = Annotated[float, _reader("density"), _writer("density")]
 Viscosity = Annotated[float, _reader("viscosity"), _writer("viscosity")]
 
@@ -92,15 +94,39 @@ def by_kind(base: type[Table]) -> BeforeValidator:
     def choose(value: Any, info: pydantic.ValidationInfo) -> Any:
         if not isinstance(value, dict):
             return value
-        fields = {table: table.model_fields["kind"] for table in base.__subclasses__()}
+        fields = {table: table.model_fields["kind"] for table in _kinds_of(base)}
         kinds = {typing.get_args(field.annotation)[0]: table for table, field in fields.items()}
         default = next(field.default for field in fields.values() if not field.is_required())
         kind = plain_name(str(value.get("kind", default)))
         if kind not in kinds:
             raise InputError(f"the kind '{value['kind']}' is not known. {suggest(kind, kinds)}")
+        for key in value:
+            others = [name for name, table in kinds.items() if key in table.model_fields]
+            if others and kind not in others:
+                raise InputError(
+                    f"'{key}' is no key of the kind '{kind}'. Remove it, or set "
+                    f'kind = "{others[0]}".'
+                )
         return kinds[kind].model_validate(value | {"kind": kind}, context=info.context)
 
     return BeforeValidator(choose)
+
+
+def _kinds_of(base: type[Table]) -> list[type[Table]]:
+    return [each for child in base.__subclasses__() for each in (child, *_kinds_of(child))]
+
+
+def one_or_list(table: Any) -> PlainValidator:
+    """Accept one such table, or a list of them, which becomes a tuple if it has several."""
+    one, several = pydantic.TypeAdapter(table), pydantic.TypeAdapter(tuple[table, ...])
+
+    def read(value: Any, info: pydantic.ValidationInfo) -> Any:
+        if not isinstance(value, list | tuple):
+            return None if value is None else one.validate_python(value, context=info.context)
+        tables = several.validate_python(value, context=info.context)
+        return tables if len(tables) > 1 else next(iter(tables), None)
+
+    return PlainValidator(read)
 
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -213,7 +239,7 @@ def _keys_at(schema: type[Table], place: Sequence[int | str]) -> list[str]:
     for key in place:
         if isinstance(key, str) and key in fields:  # or else a name of the user's
             table = _tables_in(fields[key].annotation)[0]
-            kinds = table.__subclasses__() if "kind" in table.model_fields else []
+            kinds = _kinds_of(table) if "kind" in table.model_fields else []
             fields = {k: v for each in (table, *kinds) for k, v in each.model_fields.items()}
     return list(fields)
 

@@ -30,6 +30,13 @@ UNITS: dict[str, dict[str, float]] = {
     "angle": {"deg": math.pi / 180, "°": math.pi / 180, "rad": 1.0},
     "force": {"N": 1.0, "mN": 1e-3, "kN": 1e3, "gf": 9.80665e-3, "lbf": 4.4482216153},
     "stiffness": {"N/mm": 1e3, "N/m": 1.0, "kN/m": 1e3, "N/cm": 1e2, "lbf/in": 175.126835246},
+    "area": {"mm^2": 1e-6, "cm^2": 1e-4, "m^2": 1.0, "in^2": 0.0254**2},
+    "rigidity": {
+        "N*m^2": 1.0,
+        "N*cm^2": 1e-4,
+        "N*mm^2": 1e-6,
+        "lbf*in^2": 4.4482216153 * 0.0254**2,
+    },
     "density": {"kg/m^3": 1.0, "g/cm^3": 1e3, "g/cc": 1e3, "g/ml": 1e3, "kg/l": 1e3},
     "viscosity": {"kPa*s": 1e3, "Pa*s": 1.0, "MPa*s": 1e6},
     "voltage": {"V": 1.0, "mV": 1e-3},

@@ -80,7 +80,10 @@ class Chain(NamedTuple):
             return reach * ((pushed - law.response(strains)[0])[index] / stiffness)[parts]
 
         def newton(_: int, u: Array) -> Array:
-            slopes, own = jax.jacfwd(excess)(u), body.feeds[:, index]
+            slopes, own = (
+                jax.jacfwd(excess)(u),
+                jnp.minimum(body.chamber_segment[:, index] @ body.hoses, 1),
+            )
             room = own * (self.low - u), own * (self.high - u)
             return u + bounded_step(slopes, -excess(u), *room, 1e-12 * (slopes**2).sum() + 1e-30)
 
@@ -106,6 +109,11 @@ def _solve_by_sweeps(problem: Problem, rows: slice, sweep: Sweep) -> Result:
         raise InputError("this solver is for a target alone, on the pcc model. Use the default.")
     if not model.body.has_only_pistons:
         raise InputError("this solver is for chambers that act as pistons. Use the default.")
+    segments_fed = np.count_nonzero(model.body.hoses.T @ model.body.chamber_segment, axis=1)
+    if np.any(segments_fed > 1) or np.any(model.body.taper != 1):
+        raise InputError(
+            "this solver is for segments of one size that share no hose. Use the default."
+        )
     chain, targets = Chain(model, problem.low, problem.high), problem.targets[rows]
     middle = np.full((len(targets), len(problem.low)), FIRST_GUESS)
     starts = middle if problem.guesses is None else problem.guesses[rows]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from continuum.arm.segment import mean_area_factor
 from continuum.errors import InputError, suggest
 from continuum.inverse.levenberg_marquardt import Result
 from continuum.inverse.problem import Problem
@@ -25,10 +26,8 @@ _LONGEST, _SHORTEST = 0.25, 1e-3  # steps in u
 
 def _air(problem: Problem, row: int, u: np.ndarray) -> np.ndarray:
     body = problem.solver.model.body
-    volumes, bounds = (
-        np.asarray(body.chamber_area * (body.feeds @ body.length)),
-        problem.solver.bounds,
-    )
+    lengths = body.chamber_segment @ (body.length * mean_area_factor(body.taper))
+    volumes, bounds = np.asarray((body.chamber_area * lengths) @ body.hoses), problem.solver.bounds
     return np.abs(bounds.denormalise(u)) @ volumes / (bounds.magnitude @ volumes)
 
 

@@ -45,9 +45,9 @@ class GoalLayout(NamedTuple):
             own = self._stations(at)
             rows = np.array([stations.index(station) for station in own], dtype=int)
             if at == "body":
-                radii = np.repeat(
-                    [self.structure.radii[piece // 2] for piece, _ in own[1:]], _BETWEEN
-                )
+                # Each stretch between two poses takes the larger radius of its ends.
+                ends = [(at, (at[0], max(at[1] - 1 / _KNOTS, 0))) for at in own[1:]]
+                radii = np.repeat([max(map(self.structure.radius_at, e)) for e in ends], _BETWEEN)
                 curve = _curve(positions[rows], rotations[rows, :, 2])
                 pose = plain._replace(positions=curve, radii=np.append(radii, radii[-1]))
             else:

@@ -31,7 +31,8 @@ def sample_workspace(model: Model, count: int, seed: int = 0) -> Workspace:
     evenness = np.resize([0.7, 0.3, 0.1], (count, 1)) * solver.ones
     u = np.random.default_rng(2 * seed).beta(evenness, evenness)
     # Neighbouring chambers that pull together reach farthest, and chance seldom finds them.
-    slots = np.asarray(model.body.chamber_slot)
+    hoses = np.asarray(model.body.hoses)
+    slots = (hoses / hoses.sum(0)).T @ np.asarray(model.body.chamber_slot)
     by_slot = np.random.default_rng(2 * seed + 1).beta(0.3, 0.3, (count // 4, slots.shape[1]))
     u[: len(by_slot)] = by_slot @ slots.T
     found = solver.evaluate(u)

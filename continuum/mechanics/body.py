@@ -1,5 +1,6 @@
 """The arm's physical numbers as a pytree, so that every model can be differentiated in them."""
 
+import dataclasses
 from collections.abc import Sequence
 from operator import attrgetter
 from types import ModuleType
@@ -10,7 +11,9 @@ import numpy as np
 from jax import Array
 
 from continuum.arm.actuators import Actuator, Piston
+from continuum.arm.composite import SectionProperties, section_properties
 from continuum.arm.description import Arm
+from continuum.arm.segment import mean_area_factor
 from continuum.rotations import compose, rotate
 
 _LUMPS = 8  # masses for each segment, in the estimate of the fundamental frequency
@@ -39,11 +42,25 @@ class FundamentalMode(NamedTuple):
     gravity: float  # as of a pendulum. Negative for an upright arm
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ActuatorGroup:
+    """The k chambers of an arm that have one kind of actuator."""
+
+    actuator: Actuator  # each of its numbers is (k,)
+    young: Array  # (k,): the segment's modulus, for which those numbers hold [Pa]
+    chambers: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # their indices
+
+
 class Body(NamedTuple):
-    """S is the number of segments and C of channels. Vectors are in the base frame."""
+    """S is the number of segments, K of chambers and C of channels.
+
+    Vectors are in the base frame. Sections and chambers are as at their segment's base.
+    """
 
     length: Array  # (S,) [m]
     length_factor: Array  # (S,): the calibration's, which `length` includes
+    taper: Array  # (S,): the section's size at the tip over that at the base
     young: Array  # (S,) [Pa]
     density: Array  # (S,) [kg/m^3]
     retardation: Array  # (S,): the Kelvin-Voigt time constant, viscosity over modulus [s]
@@ -54,17 +71,20 @@ class Body(NamedTuple):
     transformed_area: Array  # (S,) [m^2]
     neutral_axis: Array  # (S, 2) [m]
     transformed_moment: Array  # (S, 2, 2) [m^4]
+    linear_share: Array  # (S,)
+    shear_area: Array  # (S,) [m^2]
     torsion_constant: Array  # (S,) [m^4]
     cap_length: Array  # (S,) [m]
     cap_mass: Array  # (S,) [kg]
     rest_strain: Array  # (S, 6): with no pressure and no load, as elasticity.py orders it
-    feeds: Array  # (C, S): 1 where the channel's chamber is in the segment
-    chamber_slot: Array  # (C, most chambers in a segment): 1 at the chamber's place in its own
-    chamber_area: Array  # (C,) at rest [m^2]
-    chamber_centre: Array  # (C, 2) [m]
+    hoses: Array  # (K, C): 1 where the channel feeds the chamber
+    chamber_segment: Array  # (K, S): 1 where the chamber is in the segment
+    chamber_slot: Array  # (K, most chambers in a segment): 1 at the chamber's place in its own
+    chamber_area: Array  # (K,) at rest [m^2]
+    chamber_centre: Array  # (K, 2) [m]
     payload: Array  # () [kg]
     gravity: Array  # (3,) [m/s^2]
-    actuators: tuple[Actuator, ...]  # one for each segment
+    actuators: tuple[ActuatorGroup, ...]  # of the chambers that are no pistons
 
     @property
     def pieces(self) -> tuple[Any, ...]:
@@ -75,12 +95,24 @@ class Body(NamedTuple):
     @property
     def has_only_pistons(self) -> bool:
         """Whether the chambers' push is independent of the strain."""
-        return all(type(actuator) is Piston for actuator in self.actuators)
+        return not self.actuators
+
+    @property
+    def soft_mass(self) -> Array:
+        """(S,) [kg]."""
+        return self.density * self.area * self.length * mean_area_factor(self.taper)
+
+    def scale(self, segment: np.ndarray, fraction: Any) -> Array:
+        """The section's size at these fractions of these segments, over that at their bases."""
+        return 1 + (self.taper[segment] - 1) * fraction
+
+    def thrusts(self, pressures: Any) -> Array:
+        """(K,): each chamber's pressure times its area [N], for (C,) pressures [Pa]."""
+        return (self.hoses * pressures).sum(1) * self.chamber_area
 
     def with_hoses(self, hoses: np.ndarray) -> "Body":
         """The same arm, with channel i feeding what channel `hoses[i]` feeds now."""
-        per_channel = ("feeds", "chamber_slot", "chamber_area", "chamber_centre")
-        return self._replace(**{name: getattr(self, name)[hoses] for name in per_channel})
+        return self._replace(hoses=self.hoses[:, hoses])
 
     def bending_stiffness(self) -> np.ndarray:
         """(S,): E I about the weaker axis [N m^2]. Not for use under jit."""
@@ -97,48 +129,77 @@ class Body(NamedTuple):
         along = np.cumsum(piece) - piece / 2 + caps_before
         ends = np.cumsum(self.length + self.cap_length)
         places = np.concatenate([along, ends - self.cap_length / 2, ends[-1:]])
-        line_density = np.repeat(self.density * self.area, _LUMPS)
+        segment, lump = np.divmod(np.arange(len(piece)), _LUMPS)
+        scale = self.scale(segment, (lump + 0.5) / _LUMPS)
+        line_density = (self.density * self.area)[segment] * scale**2
         masses = np.concatenate([line_density * piece, self.cap_mass, [self.payload]])
 
         levers = np.maximum(places[:, None] - along, 0)
-        flexibility = levers**2 @ (piece / np.repeat(self.bending_stiffness(), _LUMPS))
-        flexibility += (levers > 0) @ (piece / np.repeat(self.young * self.area / 3, _LUMPS))
+        flexibility = levers**2 @ (piece / (self.bending_stiffness()[segment] * scale**4))
+        flexibility += (levers > 0) @ (
+            piece / ((self.young * self.shear_area / 3)[segment] * scale**2)
+        )
         pendulum = self.gravity[2] * (masses @ places) / (masses @ places**2)
         return FundamentalMode(float(1 / (masses @ flexibility)), float(pendulum))
 
 
 def body_of(arm: Arm, xp: ModuleType = np) -> Body:
     """The arm with its calibration. `xp` is numpy, or jax.numpy where JAX traces its numbers."""
-    chain, fit = arm.chain, arm.fit
-    sections = [segment.properties(xp) for segment in chain]
-    homes = arm.chamber_segments[arm.hoses]
-    slots = arm.hoses - np.searchsorted(arm.chamber_segments, homes)
+    chain, fit, homes = arm.chain, arm.fit, arm.chamber_segments
+    sections = [each for s in arm.segments for each in [section_properties(s, xp)] * s.repeat]
+    slots = np.arange(len(homes)) - np.searchsorted(homes, homes)
+    channels = np.argsort(arm.hoses)[arm.chamber_channels]  # the rig's, for each chamber
+    chamber_fits = [fit.channels[channel] for channel in channels]
 
     def column(rows: Sequence[Any], name: str) -> Any:
         return xp.array([attrgetter(name)(row) for row in rows], dtype=float)
 
+    young = column(chain, "solid.young")
     length = column(chain, "length") * column(fit.segments, "length")
-    areas = xp.concatenate([section.chamber_areas for section in sections])[arm.hoses]
-    centres = xp.concatenate([section.chamber_centres for section in sections])[arm.hoses]
+    rest_bend = column(chain, "rest_bend") + column(fit.segments, "rest_bend")
+    areas = xp.concatenate([section.chamber_areas for section in sections])
+    centres = xp.concatenate([section.chamber_centres for section in sections])
     # As complex numbers, so that a lever and a turn are one factor.
-    shift = column(fit.channels, "lever") * xp.exp(1j * column(fit.channels, "turn"))
+    shift = column(chamber_fits, "lever") * xp.exp(1j * column(chamber_fits, "turn"))
     centres = centres @ np.array([1, 1j]) * shift
-    actuators = tuple(s.chambers.actuator() if s.chambers else Piston() for s in chain)
+    shared = (set(Body._fields) & set(SectionProperties._fields)) - {"actuators"}
     return Body(
         length=length,
         length_factor=column(fit.segments, "length"),
-        young=column(chain, "material.young") * column(fit.segments, "stiffness"),
-        density=column(chain, "material.density") * column(fit.segments, "mass"),
-        retardation=column(chain, "material.retardation") * fit.damping,
-        **{name: column(sections, name) for name in Body._fields if hasattr(sections[0], name)},
+        taper=column(chain, "taper"),
+        young=young * column(fit.segments, "stiffness"),
+        density=column(chain, "solid.density") * column(fit.segments, "mass"),
+        retardation=column(chain, "solid.retardation") * fit.damping,
+        **{name: column(sections, name) for name in shared},
         cap_length=column(chain, "cap.length"),
         cap_mass=column(chain, "cap.mass") * column(fit.segments, "mass"),
-        rest_strain=xp.pad(column(fit.segments, "rest_bend") / length[:, None], ((0, 0), (0, 4))),
-        feeds=xp.eye(len(chain))[homes],
+        rest_strain=xp.pad(rest_bend / length[:, None], ((0, 0), (0, 4))),
+        hoses=xp.eye(arm.channels)[channels],
+        chamber_segment=xp.eye(len(chain))[homes],
         chamber_slot=xp.eye(max(s.chamber_count for s in chain))[slots],
-        chamber_area=areas * column(fit.channels, "strength"),
+        chamber_area=areas * column(chamber_fits, "strength"),
         chamber_centre=xp.column_stack([centres.real, centres.imag]),
         payload=xp.array(arm.payload, dtype=float),
-        gravity=xp.array(arm.gravity),
-        actuators=jax.tree.map(lambda leaf: xp.array(leaf, dtype=float), actuators),
+        gravity=xp.array(arm.gravity_vector),
+        actuators=_grouped([a for each in sections for a in each.actuators], young[homes], xp),
+    )
+
+
+def _grouped(actuators: list[Actuator], young: Any, xp: ModuleType) -> tuple[ActuatorGroup, ...]:
+    """By kind, so that the code to compile does not grow with the number of chambers."""
+    kinds: dict[type, list[int]] = {}
+    for index, actuator in enumerate(actuators):
+        kinds.setdefault(type(actuator), []).append(index)
+    kinds.pop(Piston, None)
+
+    def stack(*numbers: Any) -> Any:
+        return xp.array(numbers, dtype=float)
+
+    return tuple(
+        ActuatorGroup(
+            jax.tree.map(stack, *(actuators[index] for index in chambers)),
+            young[np.array(chambers)],
+            tuple(chambers),
+        )
+        for chambers in kinds.values()
     )

@@ -126,7 +126,7 @@ class Drive(NamedTuple):
 def drive_of(arm: Arm) -> Drive:
     """The arm's calibration. The leaves are NumPy arrays."""
     fit, count = arm.fit, arm.channels
-    homes = arm.chamber_segments[arm.hoses]
+    homes = arm.channel_segments[arm.hoses]
     neighbours = (homes[:, None] == homes) & ~np.eye(count, dtype=bool)
     coupling = np.array([channel.coupling for channel in fit.channels]) / fit.fitted_up_to
     centres, weights = np.zeros((2, RADIAL_BASES, count))

@@ -34,6 +34,11 @@ def fibre(position: Array) -> Array:
     return _PARTS[5] + rotate(jnp.asarray(_LEVER), position)
 
 
+def lever_factors(scale: Array) -> Array:
+    """(n, 6): in a section of (n,) times the size, curvatures and twist have longer levers."""
+    return jnp.where(np.arange(6) < 3, scale[:, None], 1.0)
+
+
 def _outer(first: Array, second: Array) -> Array:
     return first[..., :, None] * second[..., None, :]
 
@@ -45,13 +50,24 @@ class SectionLaw(NamedTuple):
     axial: Array  # (n,) E A [N]
     bending: Array  # (n, 6, 6): E I, about the neutral axis
     shearing: Array  # (n, 6, 6): G J and G A
-    hyperelastic: Array  # (n,): 1 for neo-Hookean, 0 for linear
+    hyperelastic: Array  # (n,): the share that is neo-Hookean, and not linear
     rest_strain: Array  # (n, 6)
 
     def small_strain_stiffness(self) -> Array:
         """(n, 6, 6)."""
         stretching = self.axial[:, None, None] * _outer(self.neutral, self.neutral)
         return stretching + self.bending + self.shearing
+
+    def scaled(self, scale: Array) -> "SectionLaw":
+        """Of the same shapes at (n,) times their size."""
+        levers, area = lever_factors(scale), scale[:, None, None] ** 2
+        moduli = area * _outer(levers, levers)
+        return self._replace(
+            neutral=levers * self.neutral,
+            axial=scale**2 * self.axial,
+            bending=moduli * self.bending,
+            shearing=moduli * self.shearing,
+        )
 
     def response(self, strain: Array) -> tuple[Array, Array]:
         """The stress (n, 6) and tangent stiffness (n, 6, 6): the energy's first two derivatives."""
@@ -97,7 +113,7 @@ class SectionLaw(NamedTuple):
     def _energy_derivatives(self, extension: Array) -> tuple[Array, Array, Array, Array]:
         """The first four derivatives of W."""
         share = self.hyperelastic
-        inverse = 1 / (1 + share * extension)
+        inverse = 1 / (1 + (share > 0) * extension)
         return (
             extension + share * ((1 + extension - inverse**2) / 3 - extension),
             1 + share * 2 / 3 * (inverse**3 - 1),
@@ -107,19 +123,19 @@ class SectionLaw(NamedTuple):
 
 
 def section_law(body: Body, hyperelastic: tuple[bool, ...]) -> SectionLaw:
-    """One section for each segment. Rubber is incompressible, so G = E / 3."""
+    """The section at the base of each segment. Rubber is incompressible, so G = E / 3."""
     young = body.young[:, None, None]
     lever = jnp.asarray(_LEVER)
     # Twist about the axis shears a centroid that lies off it.
     shear_x = _PARTS[3] - body.centroid[:, 1:] * _PARTS[2]
     shear_y = _PARTS[4] + body.centroid[:, :1] * _PARTS[2]
     twist = body.torsion_constant[:, None, None] * np.diag(_PARTS[2])
-    shear = body.area[:, None, None] * (_outer(shear_x, shear_x) + _outer(shear_y, shear_y))
+    shear = body.shear_area[:, None, None] * (_outer(shear_x, shear_x) + _outer(shear_y, shear_y))
     return SectionLaw(
         neutral=fibre(body.neutral_axis),
         axial=body.young * body.transformed_area,
         bending=young * compose(compose(lever, body.transformed_moment), lever.T),
         shearing=young / 3 * (twist + shear),
-        hyperelastic=jnp.asarray(hyperelastic, dtype=float),
+        hyperelastic=jnp.asarray(hyperelastic, dtype=float) * (1 - body.linear_share),
         rest_strain=body.rest_strain,
     )

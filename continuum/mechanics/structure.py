@@ -20,7 +20,7 @@ class Structure(NamedTuple):
     """Hashable, as it is static under jit."""
 
     pieces: tuple[float, ...]  # lengths in the arm file [m]
-    radii: tuple[float, ...]  # for each segment [m]
+    radii: tuple[tuple[float, float], ...]  # of each segment's outline, at its base and its tip [m]
     hyperelastic: tuple[bool, ...]  # for each segment
     lower: tuple[float, ...]  # the pressure bounds of each channel [Pa]
     upper: tuple[float, ...]
@@ -37,6 +37,12 @@ class Structure(NamedTuple):
         ends = np.array([self.lower, self.upper])
         ends.flags.writeable = False  # a model hands the same ones to every caller
         return Bounds(*ends)
+
+    def radius_at(self, station: tuple[int, float]) -> float:
+        """Of the circle that holds the outline there [m]. A cap has that of its segment's tip."""
+        piece, fraction = station
+        base, tip = self.radii[piece // 2]
+        return tip if piece % 2 else base + fraction * (tip - base)
 
     def with_pieces(self, pieces: tuple[float, ...]) -> "Structure":
         """Unchanged where they differ only by rounding, so that compiled code still serves."""

@@ -125,7 +125,7 @@ class Model(abc.ABC):
 
     def _sizes(self) -> dict[str, Any]:
         structure = self.structure.with_pieces(self.body.pieces)
-        time_step = min(structure.time_step, choose_time_step(self.body))
+        time_step = min(structure.time_step, choose_time_step(self.body, self.bounds))
         return {"structure": structure._replace(time_step=time_step)}
 
     def checked(self, pressures: ArrayLike, below: float = _STRAY) -> Any:

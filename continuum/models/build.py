@@ -51,7 +51,7 @@ def model(
     if isinstance(built, Rod):
         force = force @ built.frame.rotation  # in the base frame
         _warn_of_loads(arm, laws, force)
-        if min(arm.gravity[2], force[2]) < 0 and not stands_straight(built):
+        if min(arm.gravity_vector[2], force[2]) < 0 and not stands_straight(built):
             warn(
                 "the straight arm buckles under its weight and tip load. "
                 "Its stable poses are fallen."
@@ -67,18 +67,18 @@ def _built(arm: Arm, kind: str, force: tuple[float, ...], refine: int) -> Model:
     body, bounds = body_of(arm), arm.bounds
     structure = Structure(
         pieces=tuple(length for s in arm.chain for length in (s.length, s.cap.length)),
-        radii=tuple(segment.radius for segment in arm.chain),
-        hyperelastic=tuple(segment.material.hyperelastic for segment in arm.chain),
+        radii=tuple((s.outer_radius, s.outer_radius * s.taper) for s in arm.chain),
+        hyperelastic=tuple(segment.solid.hyperelastic for segment in arm.chain),
         lower=tuple(bounds.lower.tolist()),
         upper=tuple(bounds.upper.tolist()),
-        time_step=choose_time_step(body),
+        time_step=choose_time_step(body, bounds),
         valid_range=_valid_range(arm, laws),
     )
     if kind == "pcc":
         built: Model = PCC(body, drive_of(arm), frame, (), structure)
     else:
         least = [law.degree for law in laws] or [0] * len(arm.chain)
-        resolution = choose_resolution(body, bounds.magnitude, math.hypot(*force), refine, least)
+        resolution = choose_resolution(body, bounds, math.hypot(*force), refine, least)
         weights = weights_of(laws) if laws else None
         built = Rod(body, drive_of(arm), frame, (), structure, resolution, weights)
     if any(force):
@@ -93,7 +93,7 @@ def _valid_range(arm: Arm, laws: list[SegmentLaw]) -> tuple[float, ...]:
     """For each channel [Pa]. A softer or stronger arm than was sampled leaves that range sooner."""
     if not laws:
         return ()
-    homes, fit = arm.chamber_segments[arm.hoses], arm.fit
+    homes, fit = arm.channel_segments[arm.hoses], arm.fit
     return tuple(
         _MARGIN * laws[home].max_pressure * fit.segments[home].stiffness / channel.strength
         for home, channel in zip(homes, fit.channels, strict=True)
@@ -103,7 +103,7 @@ def _valid_range(arm: Arm, laws: list[SegmentLaw]) -> tuple[float, ...]:
 def _warn_of_loads(arm: Arm, laws: list[SegmentLaw], tip_force: np.ndarray) -> None:
     """`tip_force` (3,) is in the base frame [N]."""
     for place, law in enumerate(laws):
-        load = np.linalg.norm(arm.mass_beyond(place) * arm.gravity + tip_force)
+        load = np.linalg.norm(arm.mass_beyond(place) * arm.gravity_vector + tip_force)
         most = law.max_force * arm.fit.segments[place].stiffness
         if load > _MARGIN * most:
             warn(

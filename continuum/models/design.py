@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from continuum.arm.actuators import Cavities
 from continuum.arm.description import Arm
 from continuum.errors import InputError, suggest
 from continuum.files.schema import Table, checked_table
@@ -19,7 +20,7 @@ from continuum.precision import in_float64, is_traced
 Place = tuple[str | int, ...]  # of one number in an arm: keys, and indices into lists
 
 # Numbers that are no part of a Body: a model's bounds are fixed, and only FEM reads the rest.
-_WITHOUT_EFFECT = {"max_pressure", "fibre_stiffness", "c10", "c20", "c30", "c01"}
+_WITHOUT_EFFECT = {"min_pressure", "max_pressure", "c10", "c20", "c30", "c01"}
 
 
 def parametrise(
@@ -72,7 +73,9 @@ def _places(arm: Arm, key: str) -> list[Place]:
     values = {_value(arm, place) for place in places}
     if not places or not all(isinstance(value, float) for value in values):
         raise InputError(f"{key}: the arm has no quantity there. Name one that its file gives.")
-    if places[0][0] not in ("segments", "payload") or places[0][-1] in _WITHOUT_EFFECT:
+    table, name = _value(arm, places[0][:-1]), places[0][-1]
+    for_fem = name == "fibre_stiffness" and type(table) is Cavities
+    if places[0][0] not in ("segments", "payload") or name in _WITHOUT_EFFECT or for_fem:
         raise InputError(f"{key}: it is no part of the design of a rod. Leave it out.")
     if len(values) > 1:
         raise InputError(f"{key}: it differs between segments. Number them, as in segments.1.")

@@ -2,10 +2,11 @@
 
 Each segment has one strain, at which the section's elastic stress balances its actuators'. So it
 is an arc: over the length L it turns by exp(curvature L), and stretches by one plus its extension.
+A tapered segment takes its mean curvature, so its turn is exact and its end a little out of place.
 """
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,8 @@ import numpy as np
 from jax import Array
 
 from continuum.errors import InputError
-from continuum.mechanics.actuation import nonlinear_actuation, piston_stress
-from continuum.mechanics.body import Body
-from continuum.mechanics.elasticity import SectionLaw, section_law
+from continuum.mechanics.actuation import Actuation, actuations, piston_stress
+from continuum.mechanics.elasticity import SectionLaw, lever_factors, section_law
 from continuum.mechanics.loads import Load
 from continuum.mechanics.state import State, Status
 from continuum.mechanics.structure import Stations
@@ -26,9 +26,10 @@ from continuum.rod.grid import gauss, partial_weights
 from continuum.rotations import accumulate, apply_to_columns, chord, compose, exp, rotate, skew
 
 _POINTS = gauss(7)[0]  # enough for an arc of a full turn
-_NEWTON_STEPS = 30
+_NEWTON_STEPS = 200
 _LONGEST_STEP = 0.2  # in strain, or in the turn of a tenth of a segment [rad]
-_TOLERANCE = 1e-9
+_OVERSHOOT = 0.8  # of the energy's slope at a step's start: more uphill at its end is too far
+_TOLERANCE = 1e-7  # on the last Newton step, which leaves an error far smaller
 
 
 @jax.tree_util.register_dataclass
@@ -46,11 +47,20 @@ class PCC(Model):
 
     @in_float64
     def equilibrium(self, effective: Array, guess: Array | None = None) -> tuple[Array, Array]:
-        law = section_law(self.body, self.structure.hyperelastic)
-        if self.body.has_only_pistons:
-            q = law.strain_under(piston_stress(self.body, effective))
+        body, count = self.body, len(self.structure.hyperelastic)
+        law, pistons = (
+            section_law(body, self.structure.hyperelastic),
+            piston_stress(body, effective),
+        )
+        rest, factors = body.rest_strain, _mean_curvature_factors(body.taper)
+        if body.has_only_pistons:
+            at_base = law.strain_under(pistons)
         else:
-            q = _strain_by_newton(law, self.body, effective)
+            others = actuations(body, np.arange(count), jnp.ones(count))
+            sections = _Sections(law, pistons, others, effective, lever_factors(body.length / 10))
+            start = rest if guess is None else rest + jnp.nan_to_num(guess - rest) / factors
+            at_base = _strain_by_newton(sections, jnp.asarray(start))
+        q = rest + factors * (at_base - rest)
         return q, jnp.where(jnp.isfinite(q).all(), Status.SOLVED, Status.UNCONVERGED)
 
     @in_float64
@@ -81,28 +91,89 @@ class PCC(Model):
 
     def advance(self, state: State, pressures: Array, dt: Array) -> State:
         drive, effective = self.drive.step(state.drive, pressures, dt)
-        q, status = self.equilibrium(effective)
+        q, status = self.equilibrium(effective, state.motion.shape)
         return State(state.motion._replace(shape=q), drive, jnp.maximum(state.status, status))
 
 
-def _strain_by_newton(law: SectionLaw, body: Body, pressures: Array) -> Array:
-    """(S, 6), for actuators whose push changes with the strain. NaN if none is stable."""
-    segments, pistons = np.arange(len(body.length)), piston_stress(body, pressures)
-    scale = jnp.where(np.arange(6) < 3, body.length[:, None] / 10, 1.0)
+class _Sections(NamedTuple):
+    """The base of each segment, with actuators whose push changes with the strain."""
 
-    def newton(strain: Array, _: None) -> tuple[Array, Array]:
-        stress, stiffness = law.response(strain)
-        gradients, hessians = nonlinear_actuation(body, segments, strain, pressures)
-        excess = stress - pistons - gradients @ pressures
-        step = jnp.linalg.solve(stiffness - hessians, excess[..., None])[..., 0]
-        size = jnp.abs(scale * step).max(1, keepdims=True)
-        stable = jnp.isfinite(jnp.linalg.cholesky(stiffness - hessians)).all()
-        return strain - step / jnp.maximum(size / _LONGEST_STEP, 1), stable & (
-            size.max() < _TOLERANCE
-        )
+    law: SectionLaw
+    pistons: Array  # (S, 6): their stress
+    actuations: tuple[Actuation, ...]
+    pressures: Array  # (C,) [Pa]
+    scale: Array  # (S, 6): on a change of strain, in judging its size
 
-    strain, solved = jax.lax.scan(newton, body.rest_strain, length=_NEWTON_STEPS)
-    return jnp.where(solved[-1] & (strain[:, 5] > -1).all(), strain, jnp.nan)
+    def response(self, strain: Array) -> tuple[Array, Array]:
+        """The stress (S, 6) that is out of balance, and its derivative (S, 6, 6)."""
+        stress, stiffness = self.law.response(strain)
+        for actuation in self.actuations:
+            added = actuation.response(strain - self.law.rest_strain, self.pressures)
+            stress, stiffness = stress + added.stress, stiffness + added.by_strain
+        return stress - self.pistons, stiffness
+
+
+class _Iterate(NamedTuple):
+    strain: Array  # (S, 6)
+    step: Array  # (S, 6): the last one taken
+    slope: Array  # (S,): of the energy along it, at its start
+    radius: Array  # (S,): of the trust region
+    size: Array  # of the longest Newton step that was cut to that
+    iteration: Array
+
+
+@jax.custom_jvp
+def _strain_by_newton(sections: _Sections, guess: Array) -> Array:
+    """(S, 6), by a trust-region Newton method. NaN if no strain is stable."""
+
+    def length(step: Array) -> Array:
+        return jnp.abs(sections.scale * step).max(1)
+
+    def newton(last: _Iterate) -> _Iterate:
+        excess, stiffness = sections.response(last.strain)
+        step = -_solve_definite(stiffness, excess)
+        size, taken = length(step), length(last.step)
+        # A muscle that goes slack or a stop that closes could make full steps go to and fro.
+        overshot = (excess * last.step).sum(1) > -_OVERSHOOT * last.slope
+        radius = jnp.where(overshot & (taken > _TOLERANCE), taken / 2, 1.5 * last.radius)
+        radius = jnp.minimum(radius, _LONGEST_STEP)
+        step *= (radius / jnp.maximum(size, radius))[:, None]
+        slope = (excess * step).sum(1)
+        return _Iterate(last.strain + step, step, slope, radius, size.max(), last.iteration + 1)
+
+    def unfinished(last: _Iterate) -> Array:
+        return (last.size > _TOLERANCE) & (last.iteration < _NEWTON_STEPS)
+
+    none = jnp.zeros(len(guess))
+    start = _Iterate(guess, 0 * guess, none, none + _LONGEST_STEP, jnp.array(np.inf), jnp.array(0))
+    found = jax.lax.while_loop(unfinished, newton, start)
+    solved = (found.size <= _TOLERANCE) & (found.strain[:, 5] > -1).all()
+    return jnp.where(solved, found.strain, jnp.nan)
+
+
+@_strain_by_newton.defjvp
+def _strain_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """By the implicit function theorem."""
+    strain = _strain_by_newton(*primals)
+    (_, stiffness), (change, _) = jax.jvp(lambda s: s.response(strain), primals[:1], tangents[:1])
+    return strain, -_solve_definite(stiffness, change)
+
+
+def _solve_definite(matrices: Array, vectors: Array) -> Array:
+    """(S, 6), by Cholesky's method. NaN unless the (S, 6, 6) matrices are positive definite."""
+    factor = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), vectors[..., None])[..., 0]
+
+
+def _mean_curvature_factors(taper: Array) -> Array:
+    """(S, 6): from the strain at a segment's base to its mean.
+
+    With no load a tapered segment's curvature goes as one over its size, whose mean is a logarithm.
+    """
+    change = taper - 1
+    slight = jnp.abs(change) < 1e-4
+    safe = jnp.where(slight, 1.0, change)
+    return lever_factors(jnp.where(slight, 1 - change / 2 + change**2 / 3, jnp.log1p(safe) / safe))
 
 
 @jax.tree_util.register_static
@@ -120,14 +191,14 @@ class _Continuation(NamedTuple):
         return jnp.zeros(())
 
     def correct(self, tangent: Tangent, q: Array, pressures: Array) -> Corrected:
-        q, status = self.model.equilibrium(pressures)
+        q, status = self.model.equilibrium(pressures, q)
         size = jnp.where(status == Status.SOLVED, 0.0, jnp.nan)
         return Corrected(q, size, *self.model.poses(q, self.stations))
 
     def tangent(self, q: Array, pressures: Array) -> Tangent:
         """A section moves all that lies beyond it, so derivatives are integrals along the arcs."""
         model = self.model
-        slopes, q = jax.jacfwd(lambda p: (model.equilibrium(p)[0],) * 2, has_aux=True)(pressures)
+        slopes, q = jax.jacfwd(lambda p: (model.equilibrium(p, q)[0],) * 2, has_aux=True)(pressures)
         count = len(q)
         marks = [(piece % (2 * count), share) for piece, share in self.stations]
         samples = tuple((2 * i, float(at)) for i in range(count) for at in _POINTS)

@@ -48,7 +48,7 @@ class Rod(Model):
     def _sizes(self) -> dict[str, Any]:
         force = force_on_straight_arm(self.loads, self.frame, self.body.pieces)
         least = [0] * len(self.resolution)
-        needed = choose_resolution(self.body, self.bounds.magnitude, force, 0, least)
+        needed = choose_resolution(self.body, self.bounds, force, 0, least)
         pairs = zip(self.resolution, needed, strict=True)
         resolution = tuple(Resolution._make(map(max, now, wanted)) for now, wanted in pairs)
         return super()._sizes() | {"resolution": resolution}
@@ -121,9 +121,8 @@ def stands_straight(model: Rod) -> Array:
     """Whether the straight, vented rod is stable under the dead loads along its axis."""
     rod = model.equations()
     rod = rod._replace(dead_load=rod.dead_load * jnp.array([0.0, 0.0, 1.0]))
-    stiffness = rod.stiffness_matrix(
-        rod.kinematics(jnp.zeros(rod.size)), 0 * model.body.chamber_area
-    )
+    vented = jnp.zeros(len(model.structure.upper))
+    stiffness = rod.stiffness_matrix(rod.kinematics(jnp.zeros(rod.size)), vented)
     return jnp.isfinite(rod.factorise(stiffness).matrix).all()
 
 

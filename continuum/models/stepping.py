@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.bounds import Bounds
 from continuum.compiled import Packed
 from continuum.errors import InputError
+from continuum.mechanics.actuation import stiffened
 from continuum.mechanics.body import Body
 from continuum.mechanics.state import MOST_TRACED_STEPS, State, Status, require_solved
 from continuum.precision import is_traced
@@ -60,9 +62,9 @@ class Steps(NamedTuple):
     q: np.ndarray  # (steps, ...)
 
 
-def choose_time_step(body: Body) -> float:
-    """A small share of the lowest mode's period [s]."""
-    elastic, gravity = body.fundamental_mode()
+def choose_time_step(body: Body, bounds: Bounds) -> float:
+    """A small share of the lowest mode's period [s], at half of the highest pressures."""
+    elastic, gravity = stiffened(body, bounds.upper / 2).fundamental_mode()
     period = math.tau / math.sqrt(elastic + abs(gravity))
     damped = math.sqrt(float(body.retardation.min()) * period / 25)
     step = max(period / _STEPS_UNDAMPED, min(damped, period / _STEPS_DAMPED))

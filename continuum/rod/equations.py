@@ -11,6 +11,7 @@ Linearised, r is M q'' + C q' + K q - F p. Each of those matrices is written in 
 from the terms of pose-dependent loads. Vectors are in the base frame.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -18,9 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.mechanics.actuation import nonlinear_actuation, piston_stress
+from continuum.mechanics.actuation import Actuation, Response, actuations, piston_stress
 from continuum.mechanics.body import Body, Frame
-from continuum.mechanics.elasticity import SectionLaw, section_law
+from continuum.mechanics.elasticity import SectionLaw, lever_factors, section_law
 from continuum.mechanics.loads import Load, dead_tip_force, live_loads, wrenches
 from continuum.mechanics.state import Motion
 from continuum.rod.factorisation import Cholesky, Factor, Inverse
@@ -51,14 +52,6 @@ class Kinematics(NamedTuple):
     eccentricity: Array  # (N, 3): from the axis to the centre of mass
 
 
-class Response(NamedTuple):
-    """The stress at each node, and its derivatives."""
-
-    stress: Array  # (N, 6)
-    by_strain: Array  # (N, 6, 6)
-    by_pressure: Array  # (N, 6, C)
-
-
 class Equations(NamedTuple):
     """A body on a grid of N nodes, with Q coordinates and C channels. Pressures are effective."""
 
@@ -74,8 +67,8 @@ class Equations(NamedTuple):
     centroid: Array  # (N, 3) in the section's frame [m]
     inertia: Array  # (N, 3, 3) about the centroid, in the section's frame [kg m^2]
     dead_load: Array  # (N, 3) at the centroids: weight and tip force [N]
-    # Each is None where it is not needed, so that a plain arm compiles no code for it.
-    actuated: Body | None = None  # for actuators that are no pistons
+    # Each is empty where it is not needed, so that a plain arm compiles no code for it.
+    actuations: tuple[Actuation, ...] = ()  # of the chambers that are no pistons
     live: tuple[tuple[Load, ...], Frame] | None = None  # loads that depend on the pose
 
     @property
@@ -86,7 +79,7 @@ class Equations(NamedTuple):
     @property
     def stiffens_with_pressure(self) -> bool:
         """Whether K depends on the pressures at a given q."""
-        return self.learned is not None or self.actuated is not None
+        return self.learned is not None or bool(self.actuations)
 
     def strain(self, q: Array) -> Array:
         """(N, 6): B q."""
@@ -107,16 +100,12 @@ class Equations(NamedTuple):
     def response(self, strain: Array, pressures: Array) -> Response:
         """The elastic stress less that of the actuators."""
         stress, by_strain = self.law.response(strain)
-        actuation = self.pistons
-        if self.actuated is not None:
-            segments = np.where(self.grid.piece % 2, -1, self.grid.piece // 2)
-            gradients, hessians = nonlinear_actuation(self.actuated, segments, strain, pressures)
-            actuation, by_strain = actuation + gradients, by_strain - hessians
-        response = Response(stress - actuation @ pressures, by_strain, -actuation)
-        if self.learned is None:
-            return response
-        added = self.learned.response(self.grid, strain - self.law.rest_strain, pressures)
-        return Response._make(map(jnp.add, response, added))
+        parts = [Response(stress - self.pistons @ pressures, by_strain, -self.pistons)]
+        strain = strain - self.law.rest_strain
+        parts += [actuation.response(strain, pressures) for actuation in self.actuations]
+        if self.learned is not None:
+            parts.append(Response._make(self.learned.response(self.grid, strain, pressures)))
+        return Response._make(functools.reduce(jnp.add, each) for each in zip(*parts, strict=True))
 
     def residual(self, at: Kinematics, pressures: Array, motion: Motion | None = None) -> Array:
         """(Q,): r, which is zero where the rod obeys its equations. Without `motion`, at rest."""
@@ -269,13 +258,16 @@ def equations_of(
     length = jnp.where(soft, body.length[segment], body.cap_length[segment])
     ds = grid.weight * length
     scale = jnp.where(np.arange(6) < 3, 1 / body.length[segment, None], 1.0)
-    law = jax.tree.map(lambda leaf: leaf[segment], section_law(body, hyperelastic))
-    pistons = jax.vmap(piston_stress, (None, 0), 2)(body, jnp.eye(len(body.chamber_area)))
+    size = body.scale(segment, np.where(soft, grid.fraction, 1.0))  # over that at the base
+    law = jax.tree.map(lambda leaf: leaf[segment], section_law(body, hyperelastic)).scaled(size)
+    vented = jnp.zeros(body.hoses.shape[1])
+    pistons = jax.jacfwd(piston_stress, 1)(body, vented)[segment]
+    pistons *= ((soft * size**2)[:, None] * lever_factors(size))[..., None]
 
-    line_density = (body.density * body.area)[segment]
+    line_density = (body.density * body.area)[segment] * size**2
     mass = jnp.where(soft, line_density * ds, body.cap_mass[segment] * grid.weight)
     # Mass is spread over the section as the solid is; a cap's also along its length.
-    gyration = (body.second_moment / body.area[:, None, None])[segment]
+    gyration = (body.second_moment / body.area[:, None, None])[segment] * size[:, None, None] ** 2
     gyration = jnp.pad(gyration, ((0, 0), (0, 1), (0, 1)))
     gyration += (~soft * length**2 / 12)[:, None, None] * np.diag(_AXIS)
     polar = jnp.trace(gyration, axis1=1, axis2=2)[:, None, None]
@@ -285,7 +277,7 @@ def equations_of(
     learned, moduli = None, law.small_strain_stiffness()
     if weights is not None:
         learned = learned_law(weights, body, grid)
-        moduli += learned.response(grid, 0 * scale, 0 * body.chamber_area)[1]
+        moduli += learned.response(grid, 0 * scale, vented)[1]
     return Equations(
         grid=grid,
         scale=scale,
@@ -294,12 +286,12 @@ def equations_of(
         law=law,
         learned=learned,
         viscosity=body.retardation[segment, None, None] * moduli,
-        pistons=soft[:, None, None] * pistons[segment],
+        pistons=pistons,
         mass=mass,
-        centroid=jnp.pad(soft[:, None] * body.centroid[segment], ((0, 0), (0, 1))),
+        centroid=jnp.pad((soft * size)[:, None] * body.centroid[segment], ((0, 0), (0, 1))),
         inertia=inertia,
         dead_load=mass[:, None] * body.gravity,
-        actuated=None if body.has_only_pistons else body,
+        actuations=actuations(body, np.where(soft, segment, -1), size),
     )
 
 

@@ -80,8 +80,9 @@ def learned_law(weights: Weights, body: Body, grid: Grid) -> LearnedLaw:
     along = 2 * grid.fraction[grid.gauss][..., None] - 1
     bias = bias + first * along + second * (1.5 * along**2 - 0.5)
     outer = young * gain.swapaxes(1, 2) * inner[..., :6]
+    areas = body.chamber_segment.T[:, None] * body.chamber_slot.T * body.chamber_area
     return LearnedLaw(
-        forces=body.feeds.T[:, None] * body.chamber_slot.T * body.chamber_area / young,
+        forces=areas @ body.hoses / young,
         linear=young * weights.linear,
         inner=inner.swapaxes(1, 2),
         bias=bias,

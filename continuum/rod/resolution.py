@@ -9,42 +9,73 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from continuum.mechanics.actuation import effective_areas
+from continuum.bounds import Bounds
+from continuum.mechanics.actuation import at_rest
 from continuum.mechanics.body import Body
 from continuum.rod.grid import Resolution
 
 _MAX_DEGREE = 14
 _MAX_CURL = 30  # [rad]
+_TAPER_ERROR = 2e-3  # the share of the strain that the last term of its series may hold
 
 
 def choose_resolution(
-    body: Body, pressures: np.ndarray, force: float, refine: int, least_degrees: Sequence[int]
+    body: Body, bounds: Bounds, force: float, refine: int, least_degrees: Sequence[int]
 ) -> tuple[Resolution, ...]:
-    """For (channels,) pressures up to this size [Pa], and external loads of this `force` [N]."""
+    """For pressures within these bounds, and external loads of this `force` [N]."""
     stiffness = body.bending_stiffness()
-    masses = np.asarray(body.density * body.area * body.length + body.cap_mass)
+    masses = np.asarray(body.soft_mass + body.cap_mass)
     carried = np.cumsum(masses[::-1])[::-1] + body.payload
     loads = body.length * np.sqrt((carried * np.linalg.norm(body.gravity) + force) / stiffness)
-
-    forces = pressures * np.abs(effective_areas(body))
-    moments = (
-        np.asarray(body.feeds) * (forces * np.linalg.norm(body.chamber_centre, axis=1))[:, None]
-    )
-    # Chambers on one side pull together: about a third of the sum, and never less than one.
-    moment = np.maximum(moments.max(0, initial=0), moments.sum(0) / 3)
-    # A limiting layer moves the neutral axis, and so gives every chamber a lever the same way.
-    moment += forces @ body.feeds * np.linalg.norm(body.neutral_axis - body.centroid, axis=1)
-    curls = np.minimum(moment * body.length / stiffness, _MAX_CURL)
+    # A slender tip bends the most, but carries the least.
+    loads /= np.minimum(body.taper, 1)
+    curls = np.minimum(_curls(body, bounds), _MAX_CURL)
 
     resolution = []
     for index, (load, curl) in enumerate(zip(loads, curls, strict=True)):
         # Extension has one term fewer than bending, so a layer locks the last bending term.
-        layered = body.transformed_area[index] > body.area[index]
-        degree = max(_degree(load, curl) + int(layered), least_degrees[index]) + refine
+        off_centre = np.sum((body.neutral_axis - body.centroid)[index] ** 2) / body.area[index]
+        layered = body.transformed_area[index] > body.shear_area[index] or off_centre > 1e-6
+        degree = max(_degree(load, curl), _degree_for_taper(float(body.taper[index]))) + int(
+            layered
+        )
+        degree = max(degree, least_degrees[index]) + refine
         points = max(degree + 2, math.ceil(2 + 1.2 * curl) + refine)
         capped = body.cap_length[index] + body.cap_mass[index] > 0
         resolution.append(Resolution(degree, points, bool(capped)))
     return tuple(resolution)
+
+
+def _curls(body: Body, bounds: Bounds) -> np.ndarray:
+    """(S,): roughly the most that each segment bends and twists [rad]."""
+    homes, stiffness = np.asarray(body.chamber_segment), body.bending_stiffness()
+    levers = np.linalg.norm(body.chamber_centre, axis=1)
+    chambers = at_rest(body, np.where(bounds.upper > 0, bounds.upper, bounds.lower))
+    # One chamber may push while another sucks.
+    both_ways = body.hoses @ (bounds.span / np.where(bounds.upper > 0, bounds.upper, bounds.span))
+    # A muscle's pull fades as it shortens, as if a spring were beside it.
+    flexibility = homes @ (1 / (body.young * body.transformed_area))
+    flexibility += levers**2 * (homes @ (1 / stiffness))
+    forces = (
+        both_ways * np.abs(chambers.push) / (1 + np.maximum(chambers.stiffness, 0) * flexibility)
+    )
+
+    moments = homes * (forces * levers)[:, None]
+    # Chambers on one side pull together: about a third of the sum, and never less than one.
+    moment = np.maximum(moments.max(0, initial=0), moments.sum(0) / 3)
+    # A limiting layer moves the neutral axis, and so gives every chamber a lever the same way.
+    moment += forces @ homes * np.linalg.norm(body.neutral_axis - body.centroid, axis=1)
+    twist = np.abs(chambers.torque) @ homes / (body.young / 3 * body.torsion_constant)
+    curvature = np.hypot(moment / stiffness, twist) / np.sqrt(np.minimum(body.taper, 1))
+    return (curvature + np.linalg.norm(body.rest_strain[:, :2], axis=1)) * body.length
+
+
+def _degree_for_taper(taper: float) -> int:
+    """The strain has a pole at the cone's apex, so a series' terms fall by a fixed ratio."""
+    ratio = abs(1 - math.sqrt(taper)) / (1 + math.sqrt(taper))
+    if ratio < _TAPER_ERROR:
+        return 0
+    return min(math.ceil(math.log(_TAPER_ERROR) / math.log(ratio)), _MAX_DEGREE)
 
 
 def _degree(load: float, curl: float) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from continuum.arm.composite import section_properties
 from continuum.arm.description import Arm
 from continuum.rod.learned import Weights
 
@@ -39,9 +40,9 @@ class Network(NamedTuple):
 def network_for(arm: Arm, pressure: float) -> tuple[Network, np.ndarray, np.ndarray]:
     """For one segment sampled up to `pressure` [Pa]. Also the first theta, and its prior."""
     segment, symmetries = arm.chain[0], _symmetries(arm)
-    section = segment.properties()
-    strains = _TYPICAL_STRAIN * np.repeat([2 / segment.radius, 1.0], 3)
-    scale = np.append(strains, pressure * section.chamber_areas / segment.material.young)
+    section = section_properties(segment)
+    strains = _TYPICAL_STRAIN * np.repeat([2 / segment.outer_radius, 1.0], 3)
+    scale = np.append(strains, pressure * section.chamber_areas / segment.solid.young)
     network = Network(symmetries, scale, section.area * _TYPICAL_STRAIN**2)
 
     # Twist and shear stay small, and only a CAD body changes much along its length.
@@ -59,7 +60,7 @@ def _symmetries(arm: Arm) -> np.ndarray:
     segment = arm.chain[0]
     if arm.cad:
         return np.eye(6 + arm.channels)[None]
-    chambers = np.exp(1j * np.array(segment.chambers.directions if segment.chambers else []))
+    chambers = np.exp(1j * np.array([angle for _, angle in segment.each_chamber]))
     layer = np.exp(1j * np.array([segment.limiting_layer.angle] if segment.limiting_layer else []))
     marks = chambers if len(chambers) else layer if len(layer) else 1j ** np.arange(4)
     found = []

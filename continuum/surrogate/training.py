@@ -113,7 +113,7 @@ class Trainer:
         self.degree = min(4 + arm.channels, 10) if arm.cad else 0
         resolution = Resolution(max(self.degree, 4), max(self.degree, 4) + 3, False)
         nodes = grid((resolution,), tuple((0, height) for height in HEIGHTS))
-        hyperelastic = np.array([float(arm.chain[0].material.hyperelastic)])
+        hyperelastic = np.array([float(arm.chain[0].solid.hyperelastic)])
         self.segment = _Segment(body_of(arm), hyperelastic, nodes, network)
         self.straight = np.zeros(nodes.basis.shape[-1])
 

@@ -90,7 +90,7 @@ class SimulatedCamera(Sensor):
 
     def __init__(self, arm: continuum.Arm, moving: MovingArm, count: int, delay: float) -> None:
         """`delay` is the latency that calibration found [s]."""
-        self._moving, self._delay, self._radius = moving, delay, arm.chain[-1].radius
+        self._moving, self._delay, self._radius = moving, delay, arm.chain[-1].outer_radius
         self._scene = Scene(arm.length, count, moving.seed)
         self._tracker, self._frame = self._scene.tracker(), moving.frame
         self._due, self._last = 0.0, None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from continuum.arm.composite import section_properties
 from continuum.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Column(NamedTuple):
 def column_of(arm: "Arm") -> Column:
     """Raises InputError for an arm that the peers cannot be given."""
     segment = arm.segments[0]
-    cut, material = segment.properties(), segment.material
+    cut, material = section_properties(segment), segment.solid
     extras = segment.cap.length, segment.cap.mass, segment.limiting_layer, arm.payload
     plain = not (any(extras) or material.hyperelastic or arm.calibration or arm.cad)
     round_enough = np.allclose(cut.second_moment / cut.second_moment[0, 0], np.eye(2))

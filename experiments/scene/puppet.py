@@ -34,12 +34,12 @@ class Puppet:
         for segment in arm.chain:
             soft = start + np.linspace(0, segment.length, count + 1)
             start = soft[-1] + segment.cap.length
-            stretches.append((soft, segment.radius, False))
+            stretches.append((soft, segment.outer_radius, False))
             if segment.cap.length:
-                stretches.append((np.array([soft[-1], start]), segment.radius, True))
+                stretches.append((np.array([soft[-1], start]), segment.outer_radius, True))
         self.along = np.unique(np.concatenate([places for places, *_ in stretches]))  # (bones,) [m]
         self.skin = _skin(stretches, self.along)
-        frame, gravity = np.asarray(self.model.frame.rotation), arm.gravity
+        frame, gravity = np.asarray(self.model.frame.rotation), arm.gravity_vector
         # (3,) in the world frame. A weightless arm stands on its base.
         self.up = frame @ -gravity / np.linalg.norm(gravity) if gravity.any() else frame[:, 2]
 

@@ -115,10 +115,10 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
 
 def mesh_segment(segment: Segment, fineness: Fineness, soft_end: float = 0.0) -> SolidMesh:
     """Clamped at z = 0. It ends in a rigid plate, or else in `soft_end` [m] of solid rubber."""
-    heights = _layers(segment.length, segment.radius, fineness)
+    heights = _layers(segment.length, segment.outer_radius, fineness)
     hollow_layers = len(heights) - 1
     if soft_end:
-        beyond = _layers(soft_end, segment.radius, fineness)[1:]
+        beyond = _layers(soft_end, segment.outer_radius, fineness)[1:]
         heights = np.append(heights, segment.length + beyond)
 
     def soundly(edges: int) -> tuple[int, SolidMesh]:
@@ -211,7 +211,7 @@ def mesh_section(segment: Segment, edges_a_circle: int) -> SectionMesh:
         sketch = _Sketch(segment, edges_a_circle)
         outline, layer = sketch.outline()
         chambers = [sketch.loop(curves) for curves in sketch.chambers()]
-        bore = segment.lumen / segment.radius
+        bore = segment.lumen / segment.outer_radius
         lumen = [sketch.loop(sketch.circle(0j, bore))] if bore else []
         geo = gmsh.model.geo
         surfaces = {SOLID: geo.addPlaneSurface([sketch.loop(outline), *chambers, *lumen])}
@@ -224,7 +224,7 @@ def mesh_section(segment: Segment, edges_a_circle: int) -> SectionMesh:
 
         tags, coordinates, _ = gmsh.model.mesh.getNodes()
         points = np.zeros((int(tags.max()) + 1, 2))
-        points[tags] = coordinates.reshape(-1, 3)[:, :2] * segment.radius
+        points[tags] = coordinates.reshape(-1, 3)[:, :2] * segment.outer_radius
         elements = gmsh.model.mesh.getElementsByType  # 9 is a curved triangle, and 8 a curved edge
         parts = [elements(9, surface)[1].reshape(-1, 6) for surface in surfaces.values()]
         under = [elements(8, curve)[1] for curve in layer]
@@ -275,7 +275,7 @@ class _Sketch:
         return covered + self.arc(0j, 1.0, end, start + math.tau), covered
 
     def chambers(self) -> list[list[int]]:
-        chambers, scale = self.segment.cavities, self.segment.radius
+        chambers, scale = self.segment.cavities, self.segment.outer_radius
         if not chambers:
             return []
         if not (sector := chambers.sector):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from continuum.arm.composite import section_properties
 from continuum.arm.description import GRAVITY, Arm
 from continuum.errors import ConvergenceError, SoftarmError
 from continuum.files.disk import write_atomically
@@ -106,8 +107,8 @@ def specimen_of(
 
 def whole_arm_job(arm: Arm, specimen: Specimen, pressures: np.ndarray) -> Job:
     """Visits (n, chambers) pressures [Pa], on the arm's own mount and with its payload."""
-    weight = arm.payload * arm.gravity
-    return Job(visit, specimen, ([Loads(row, arm.gravity, weight) for row in pressures],))
+    weight = arm.payload * arm.gravity_vector
+    return Job(visit, specimen, ([Loads(row, arm.gravity_vector, weight) for row in pressures],))
 
 
 def check_jobs(arm: Arm, mesh: str, highest: np.ndarray, count: int) -> list[Job]:
@@ -175,17 +176,17 @@ def _patterns(chambers: int) -> list[tuple[float, ...]]:
 def _ranges(arm: Arm, places: list[int]) -> Ranges:
     """For the segments at these places in the chain, which are alike."""
     segment, chain = arm.chain[places[0]], arm.chain
-    weakest = np.linalg.eigvalsh(segment.properties().transformed_moment)[0]
-    bending = segment.material.young * weakest
+    weakest = np.linalg.eigvalsh(section_properties(segment).transformed_moment)[0]
+    bending = segment.solid.young * weakest
     # Room for loads that the arm file does not have yet. A CAD body's stiffness is not known.
     weight = GRAVITY * (arm.mass_beyond(-1) - arm.payload)
     spare = weight if arm.cad else max(0.6 * weight, 1.5 * bending / arm.length**2)
     beyond = arm.length - sum(s.length + s.cap.length for s in chain[: places[0]]) - segment.length
-    limits = [s.chambers.max_pressure for index in places if (s := chain[index]).chambers]
+    limits = [table.max_pressure for index in places for table in chain[index].chamber_tables]
     return Ranges(
         pressure=_HEADROOM * max(limits, default=0.0),
         force=float(GRAVITY * (arm.mass_beyond(places[0]) + arm.payload) + spare),
-        lever=0.0 if arm.cad else max(0.8 * beyond, segment.radius),
+        lever=0.0 if arm.cad else max(0.8 * beyond, segment.outer_radius),
         buckling=float((0.1 if arm.cad else 0.5) * bending / segment.length),
     )
 

@@ -1,7 +1,6 @@
 """The truth in these tests is an arm that is simulated apart from the fit, or a formula."""
 
 import dataclasses
-from typing import Literal, NamedTuple
 
 import numpy as np
 import pytest
@@ -9,9 +8,7 @@ from scipy.linalg import eigh
 from scipy.spatial.transform import Rotation
 
 import continuum
-from continuum.arm.actuators import Chambers, fibre_extension
 from continuum.arm.fitted import KNOTS, Calibration
-from continuum.arm.section import disc
 from continuum.calibration.instruments import fit_regulator
 from continuum.calibration.samples import Excerpt, excerpts_of
 from continuum.calibration.tracks import spikes
@@ -126,26 +123,12 @@ def test_further_markers_and_an_orientation_are_placed_and_a_stray_marker_left_o
     assert score.others["orientation"] == pytest.approx(0.5, abs=0.01)
 
 
-class Pull(NamedTuple):
-    def volume(self, strain, centre):
-        return 2 - (1 + fibre_extension(strain, centre)) ** 2
-
-
-class Pullers(Chambers):
-    kind: Literal["test-puller"]
-
-    def area_moments(self, angle, xp):
-        return disc(0.003, 0.008, angle, xp)
-
-    def actuator(self):
-        return Pull()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("measure", ["tip", "angle"])
 def test_an_actuator_that_pulls_is_fitted(make_arm, measure):
     count = 3 if measure == "tip" else 1
-    chambers = {"kind": "test-puller", "count": count, "max_pressure": 3e5}
+    chambers = {"kind": "mckibben", "count": count, "radius": 0.0015, "offset": 0.008}
+    chambers |= {"braid_angle": 0.5, "max_pressure": 3e5}
     rough, truth = (
         make_arm(repeat=1, young=e, viscosity=9e3, chambers=chambers) for e in (5e5, 4e5)
     )

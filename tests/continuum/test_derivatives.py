@@ -65,7 +65,9 @@ def test_the_section_law_is_the_gradient_and_the_hessian_of_its_energy(arm):
             return law.axial @ fibres + jnp.einsum("ni,nij,nj", strain, moduli, strain) / 2
 
         stress, tangent = law.response(strain)
-        volume = jax.grad(Piston().volume)(strain[1], body.chamber_centre[0])
+        x, y = body.chamber_centre[0]
+        volume = jax.grad(lambda e: -Piston().potential(e[5] + e[0] * y - e[1] * x, 0, 1, jnp))
+        volume = volume(strain[1])
         return {
             "stress": (stress, jax.grad(energy)(strain)),
             "tangent": (tangent, jnp.einsum("ninj->nij", jax.hessian(energy)(strain))),

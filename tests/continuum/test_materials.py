@@ -81,7 +81,7 @@ def test_a_material_gives_its_constants_and_reads_back(
 def test_a_modulus_scales_a_silicone(load):
     fitted = SILICONES["ecoflex-00-30"].laws["yeoh"]
     arm = load(f'{{ name = "ecoflex-00-30", law = "yeoh", young = "{2 * fitted.young} Pa" }}')
-    assert arm.segments[0].material.constants == pytest.approx(2 * np.array(fitted))
+    assert arm.segments[0].solid.constants == pytest.approx(2 * np.array(fitted))
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_the_printed_line_loads(tensile_file, load, capsys):
     fit_material(tensile_file(KNOWN["yeoh"]), "yeoh")
     line = capsys.readouterr().out.splitlines()[-1]
     arm = load(line.removeprefix("material = "))
-    assert arm.segments[0].material.constants == pytest.approx(KNOWN["yeoh"])
+    assert arm.segments[0].solid.constants == pytest.approx(KNOWN["yeoh"])
     fit_material(tensile_file(KNOWN["yeoh"]), "yeoh", as_json=True)
     result = json.loads(capsys.readouterr().out)
     assert (result["c20_kpa"], result["line"]) == (pytest.approx(-2), line)

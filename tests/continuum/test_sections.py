@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import continuum
+from continuum.arm.composite import section_properties
 
 ANGLES = np.radians([10, 130])
 SECTOR = {"inner_radius": 0.005, "outer_radius": 0.012, "span": 1.5}
@@ -37,7 +38,7 @@ def integrals(points, areas):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_section_matches_numerical_integration(make_arm, shape):
-    found = arm_of(make_arm, shape).segments[0].properties()
+    found = section_properties(arm_of(make_arm, shape).segments[0])
     solid, holes, layer = sampled(shape)
     stiff = map(np.concatenate, zip(solid, layer, strict=True))
     pairs = [(found[:3], integrals(*solid)), (found[3:6], integrals(*stiff))]
@@ -52,7 +53,7 @@ def test_the_section_matches_numerical_integration(make_arm, shape):
 
 def test_a_sleeve_adds_a_thin_ring(make_arm):
     layer = LAYER | {"span": 2 * np.pi}
-    found = make_arm(chambers=None, limiting_layer=layer).segments[0].properties()
+    found = section_properties(make_arm(chambers=None, limiting_layer=layer).segments[0])
     ring = np.pi * 0.015**3 * 20e3 / 0.5e6 * np.eye(2)
     np.testing.assert_allclose(found.transformed_moment - found.second_moment, ring, atol=1e-18)
 

@@ -14,11 +14,8 @@ class Square(Section):
 
     kind: Literal["test-square"]
 
-    def area_moments(self, radius, xp):
-        return (2 * radius) ** 2 * xp.diag(xp.array([radius**2 / 3, radius**2 / 3, 1]))
-
-    def torsion_constant(self, solid):
-        return 0.1406 * solid[2, 2] ** 2  # Saint-Venant's
+    def outline(self, radius, xp):
+        return radius * np.array([[1, -1], [1, 1], [-1, 1], [-1, -1]])
 
 
 def test_a_square_cantilever_sags_as_timoshenko_says(make_arm):
@@ -28,6 +25,6 @@ def test_a_square_cantilever_sags_as_timoshenko_says(make_arm):
     sag = weight * 0.1**4 / (8 * 1e9 * moment) + weight * 0.1**2 / (2 * 1e9 / 3 * area)
     rod = continuum.model(arm)
     assert rod.tip([])[1] == pytest.approx(-sag, rel=1e-4)
-    np.testing.assert_allclose(rod.body.torsion_constant, 0.1406 * 0.03**4)
+    np.testing.assert_allclose(rod.body.torsion_constant, 0.1406 * 0.03**4, rtol=1e-3)
     with pytest.raises(ValueError, match="Did you mean 'round'"):
         make_arm(section={"kind": "rund"})

@@ -25,7 +25,7 @@ def test_the_stress_picture_has_true_axes_and_shows_the_peak(
     solution = types.SimpleNamespace(
         mesh=mesh, positions=positions, stress=stress, stretch=stress, pressures=np.zeros(0)
     )
-    outside, _, bar = stress_figure(solution, arm.gravity).axes
+    outside, _, bar = stress_figure(solution, arm.gravity_vector).axes
     assert bar.get_ylim() == pytest.approx((0, 90))
     drawn = np.vstack([path.vertices for path in outside.collections[0].get_paths()])
     true = positions[:, ["xyz".index(name) for name in names]] * 1e3

@@ -10,6 +10,7 @@ pytest.importorskip("dolfinx")
 
 import continuum
 import fem
+from continuum.arm.composite import section_properties
 from fem.meshing.extrusion import FINENESS, mesh_arm
 from fem.meshing.mesh import surface_samples
 from fem.meshing.refinement import refine
@@ -39,7 +40,7 @@ THIN_WALLS = {"count": 4, "radius": 0.0058, "offset": 0.0088, "max_pressure": 1e
 )
 def test_a_refined_mesh_is_sound_and_has_the_sections_volume(make_arm, changes):
     arm = make_arm(repeat=2, length=0.01, **changes)
-    start, expected = mesh_arm(arm, FINENESS["default"]), arm.chain[0].properties()
+    start, expected = mesh_arm(arm, FINENESS["default"]), section_properties(arm.chain[0])
     mesh, prolongation = refine(start, np.arange(0, len(start.cells), 20))
     np.testing.assert_allclose(prolongation @ start.points, mesh.points, atol=1e-9)
     assert len(mesh.cells) > 1.05 * len(start.cells)

@@ -6,22 +6,18 @@ Fibres wound round a cavity keep its bore, so its volume grows only with its len
 import itertools
 import math
 from types import ModuleType
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import pydantic
 from pydantic import Field
 
-from continuum.arm.actuators.base import Chambers, fibre_extension
-from continuum.arm.section import TOUCHING, Membrane, Radius, Span, annular_sector, disc
+from continuum.arm import shapes
+from continuum.arm.actuators.base import Actuator, Chambers, Host, Piston
+from continuum.arm.section import Membrane, Radius, Round, Span
+from continuum.arm.shapes import TOUCHING
 from continuum.errors import InputError
 from continuum.files.schema import Length, Table
-
-
-class Piston(NamedTuple):
-    """A chamber of constant bore, which pushes with pressure times area at its centre."""
-
-    def volume(self, strain: Any, centre: Any) -> Any:
-        return 1 + fibre_extension(strain, centre)
 
 
 class Sector(Table):
@@ -55,12 +51,19 @@ class Cavities(Chambers):
 
     are_holes: ClassVar[bool] = True
 
-    def area_moments(self, angle: Any, xp: ModuleType) -> Any:
+    def area_moments(self, angle: Any, host: Host, xp: ModuleType) -> Any:
         if sector := self.sector:
-            return annular_sector(sector.inner_radius, sector.outer_radius, angle, sector.span, xp)
-        return disc(self.radius, self.offset, angle, xp)
+            radii = sector.inner_radius, sector.outer_radius
+            return shapes.annular_sector(*radii, angle, sector.span, xp)
+        return shapes.disc(self.radius, self.offset, angle, xp)
 
-    def actuator(self) -> Piston:
+    def outline(self, angle: Any, xp: ModuleType) -> Any:
+        if sector := self.sector:
+            radii = sector.inner_radius, sector.outer_radius
+            return shapes.sector_outline(*radii, angle, sector.span, xp)
+        return shapes.circle_outline(self.radius, self.offset, angle, xp)
+
+    def actuator(self, host: Host, wall_area: Any) -> Actuator:
         return Piston()
 
     @property
@@ -71,19 +74,25 @@ class Cavities(Chambers):
         assert self.radius is not None and self.offset is not None
         return self.offset - self.radius, self.offset + self.radius
 
-    def check_fit(self, radius: float, lumen: float) -> None:
+    def check_fit(self, host: Host, core: float) -> None:
         nearest, farthest = self.extent
-        if farthest >= radius * TOUCHING:
+        if isinstance(host.section, Round) and farthest >= host.radius * TOUCHING:
             reach = "outer_radius" if self.sector else "offset plus radius"
             raise InputError(
                 f"the chambers break the wall: {reach} is {farthest * 1e3:g} mm, in a segment of "
-                f"radius {radius * 1e3:g} mm. Make the chambers smaller or move them inward."
+                f"radius {host.radius * 1e3:g} mm. Make the chambers smaller or move them inward."
             )
-        if lumen and lumen >= nearest * TOUCHING:
+        for number, angle in enumerate(self.directions, 1):
+            if not host.encloses(self.outline(angle, np)):
+                raise InputError(
+                    f"chamber {number} breaks the wall of the {host.section.kind}. Make the "
+                    "chambers smaller or move them inward."
+                )
+        if core and core >= nearest * TOUCHING:
             raise InputError(
-                f"the chambers overlap the lumen: they come within {max(nearest, 0) * 1e3:g} mm of "
-                f"the axis, and its radius is {lumen * 1e3:g} mm. Make it smaller or move them "
-                "outward."
+                f"the chambers overlap the lumen or spine: they come within "
+                f"{max(nearest, 0) * 1e3:g} mm of the axis, and its radius is {core * 1e3:g} mm. "
+                "Make it smaller or move them outward."
             )
 
     @pydantic.model_validator(mode="after")
@@ -107,8 +116,6 @@ class Cavities(Chambers):
                     f"chambers {i} and {j} overlap. They are {math.degrees(apart):g} deg apart: "
                     "make their span less than that."
                 )
-            if self.radius and (self.offset or 0) * math.sin(apart / 2) * TOUCHING <= self.radius:
-                raise InputError(
-                    f"chambers {i} and {j} overlap. Make their radius smaller or offset larger."
-                )
+        if self.radius and self.offset is not None:
+            self._check_apart(self.offset, 2 * self.radius)
         return self

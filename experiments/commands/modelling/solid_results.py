@@ -88,7 +88,7 @@ def write_sweep(
     write_output(table, format_columns(steps))
     write_output(poses_file, format_columns(backbone))
     write_output(vtu, vtu_text(last))
-    write_output(stress, rendered(stress_figure(last, arm.gravity), dpi=120))
+    write_output(stress, rendered(stress_figure(last, arm.gravity_vector), dpi=120))
     write_output(curve, rendered(curve_figure(solutions, unstable=unstable), dpi=120))
 
 

@@ -96,7 +96,9 @@ def _summary(arm: "continuum.Arm") -> tuple[dict[str, Any], list[str]]:
             f"segment {', '.join(map(str, numbers))} alone: {alone}",
             f"  valid to {law.max_pressure / 1e3:.4g} kPa, and {law.max_force:.3g} N on its end",
         ]
-        if any(c.max_pressure > law.max_pressure for p in places if (c := arm.chain[p].chambers)):
+        if any(
+            c.max_pressure > law.max_pressure for p in places for c in arm.chain[p].chamber_tables
+        ):
             warn(
                 f"segment {numbers[0]} balloons, buckles or touches itself below its max_pressure. "
                 "Lower that."

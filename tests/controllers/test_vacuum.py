@@ -1,33 +1,22 @@
 """Pressure bounds have two ends: a chamber that may also be evacuated."""
 
-from typing import Literal
-
 import numpy as np
 import pytest
 
 import continuum
 import controllers
-from continuum.arm.actuators import Chambers, Piston
-from continuum.arm.section import disc
 
-
-class Bellows(Chambers):
-    kind: Literal["test-vacuum"]
-
-    @property
-    def pressure_range(self):
-        return -6e4, self.max_pressure
-
-    def area_moments(self, angle, xp):
-        return disc(0.005, 0.008, angle, xp)
-
-    def actuator(self):
-        return Piston()
+BOTH_WAYS = {
+    "count": 3,
+    "radius": 0.005,
+    "offset": 0.008,
+    "min_pressure": -6e4,
+    "max_pressure": 2e4,
+}
 
 
 def test_inverse_kinematics_uses_the_vacuum_and_keeps_both_bounds(make_arm):
-    chambers = {"kind": "test-vacuum", "count": 3, "max_pressure": 2e4}
-    model = continuum.model(make_arm(repeat=1, chambers=chambers), "pcc")
+    model = continuum.model(make_arm(repeat=1, chambers=BOTH_WAYS), "pcc")
     pressures = np.array([-5e4, 1e4, -2e4])
     found = continuum.solve_ik(model, model.tip(pressures), tolerance=1e-7)
     np.testing.assert_allclose(found.pressures, pressures, atol=10)
@@ -40,7 +29,7 @@ def test_inverse_kinematics_uses_the_vacuum_and_keeps_both_bounds(make_arm):
 @pytest.mark.slow
 @pytest.mark.parametrize("controller", ["simple", "predictive"])
 def test_it_tracks_with_vacuum_on_a_rig_that_has_it(make_arm, tmp_path, controller):
-    arm = make_arm(repeat=1, chambers={"kind": "test-vacuum", "count": 3, "max_pressure": 2e4})
+    arm = make_arm(repeat=1, chambers=BOTH_WAYS)
     path = controllers.named_path(arm, size=0.004, period=5, laps=1)
     run = controllers.track(arm, path, "sim", tmp_path / "a", controller=controller)
     blind = controllers.track(arm, path, "sim", tmp_path / "b", controller="open-loop")
