@@ -37,6 +37,17 @@ class Backbone(NamedTuple):
         first, last = axes[..., 0, :], axes[..., -1, :]
         return np.arctan2(np.linalg.norm(np.cross(first, last), axis=-1), (first * last).sum(-1))
 
+    @property
+    def twist_angle(self) -> np.ndarray:
+        """(...,): the right-handed turn about the arm's own axis, summed along it [rad].
+
+        It goes on past pi, where each pose is less than that from the last.
+        """
+        rotations = np.asarray(self.rotations)
+        turns = rotations[..., :-1, :, :].swapaxes(-1, -2) @ rotations[..., 1:, :, :]
+        sines, cosines = turns[..., 1, 0] - turns[..., 0, 1], turns[..., 0, 0] + turns[..., 1, 1]
+        return np.arctan2(sines, cosines).sum(-1)
+
 
 def as_force(tip_force: ArrayLike) -> np.ndarray:
     force = np.asarray(tip_force, dtype=float)

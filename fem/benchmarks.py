@@ -19,6 +19,7 @@ from fem.meshing.extrusion import FINENESS, Fineness, mesh_segment
 from fem.meshing.mesh import RESOLUTIONS, SolidMesh
 from fem.solving.assembly import Rubber
 from fem.solving.continuation import from_rest
+from fem.solving.membranes import Winding
 from fem.solving.solid import Loads, Solid, State
 
 # 60 mm of three fibre-wound chambers under a 5 mm soft end, with one of them at 160 kPa.
@@ -30,7 +31,7 @@ _TRIAL = Segment.model_validate(
         "chambers": {"count": 3, "radius": "3.5 mm", "offset": "7 mm", "max_pressure": "160 kPa"},
     }
 )
-_TRIAL_RUBBER = [Rubber(_TRIAL.solid.constants, 1070.0, fibres=20e3)]
+_TRIAL_RUBBER = [Rubber(_TRIAL.solid.constants, 1070.0, tuple(Winding(i, 20e3) for i in range(3)))]
 _TRIAL_LOADS = Loads(np.array([160e3, 0.0, 0.0]))
 _DAMPED_ABOVE = 0.25  # of displacement gradient in one Newton step
 _SOFT_END = 0.005

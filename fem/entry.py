@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from continuum.arm.description import Arm
 from continuum.errors import SoftarmError
+from fem.kinds import check_kinds
 
 if TYPE_CHECKING:
     from fem.solid_model import SolidModel
@@ -28,7 +29,9 @@ def model(arm: Arm, mesh: str = "default", *, tip_force: ArrayLike = (0, 0, 0)) 
 
     The last two are refined in each solve, until an estimate of their error holds.
     `tip_force` (3,) [N] acts on the tip and is fixed in the world frame.
+    Raises InputError, with what to do instead, for a kind of arm that FEM cannot build.
     """
+    check_kinds(arm)
     require()
     from fem.solid_model import SolidModel
 

@@ -12,7 +12,7 @@ import continuum
 from continuum.arm.description import Arm
 from continuum.errors import ConvergenceError, InputError, SoftarmWarning
 from continuum.poses import rotation_matrix
-from fem.specimen import chamber_shifts
+from fem.specimen import chamber_shifts, feeding_channels
 
 _AS_DRAWN = "To solve the arm as drawn, delete [calibration] in a copy of the file."
 _ON_A_SURROGATE = (
@@ -40,15 +40,14 @@ def check_fit(arm: Arm) -> None:
     if arm.cad:
         _check_cad_shape(arm)
         return
-    radii = np.array([segment.outer_radius for segment in arm.chain])[
-        arm.chamber_segments[arm.hoses]
-    ]
+    radii = np.array([segment.outer_radius for segment in arm.chain])[arm.chamber_segments]
     shifts = np.linalg.norm(chamber_shifts(arm), axis=1)
-    for channel in np.flatnonzero(shifts > _MOST_SHIFT * radii):
+    for chamber in np.flatnonzero(shifts > _MOST_SHIFT * radii):
+        channel = feeding_channels(arm)[chamber]
         fit = arm.fit.channels[channel]
         raise InputError(
             f"calibration.channels[{channel + 1}]: a lever of {fit.lever:.3g} and a turn of "
-            f"{np.degrees(fit.turn):.0f} deg move the chamber by {shifts[channel] * 1e3:.3g} mm, "
+            f"{np.degrees(fit.turn):.0f} deg move the chamber by {shifts[chamber] * 1e3:.3g} mm, "
             "so the arm is not the solid that the file draws. Correct the chambers' offset and "
             f"angles, and calibrate again. {_AS_DRAWN}"
         )
@@ -93,7 +92,7 @@ def _check_cad_shape(arm: Arm) -> None:
         "channels": tuple(each.model_copy(update=in_place) for each in fit.channels),
     }
     drawn = arm.model_copy(update={"calibration": fit.model_copy(update=unchanged)})
-    rows = np.vstack([0 * arm.limits, np.diag(arm.limits), arm.limits])
+    rows = np.unique(np.vstack([[0 * end, *np.diag(end), end] for end in arm.bounds]), axis=0)
     fitted, left_out = (_tips(each, rows, np.zeros(3)) for each in (arm, drawn))
     if (apart := np.linalg.norm(fitted - left_out, axis=1).max()) > _NEGLIGIBLE * arm.length:
         raise InputError(

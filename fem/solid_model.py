@@ -15,7 +15,7 @@ from fem.solving.adaptivity import ACCURACIES, COARSE_WARNING, TOLERANCE, Refine
 from fem.solving.assembly import stretch_and_stress
 from fem.solving.continuation import Reached, follow
 from fem.solving.solid import Loads, Solid, State
-from fem.specimen import Loading, heights_of, mesh_of, rubbers_of
+from fem.specimen import Loading, feeding_channels, heights_of, mesh_of, rubbers_of
 
 _POSES = 41  # along the backbone, as the other models give
 _BALLOONED = 2  # a chamber that has grown to so many times its volume is why a solve stopped
@@ -32,7 +32,7 @@ class SolidModel:
     def __init__(self, arm: Arm, mesh: str = "default", tip_force: ArrayLike = (0, 0, 0)) -> None:
         self._force = as_force(tip_force)
         check_fit(arm)
-        self.arm, self.limits = arm, arm.limits
+        self.arm, self.limits, self.bounds = arm, arm.limits, arm.bounds
         self.mesh = mesh_of(arm, mesh)
         self._accuracy = ACCURACIES[mesh]
         if not self._accuracy:
@@ -40,7 +40,8 @@ class SolidModel:
         self._solid = Solid(self.mesh, rubbers_of(arm))
         self._rotation = rotation_matrix(arm.fit.rotation)
         self._loading = Loading(arm, self._rotation.T @ self._force)
-        self._reached = Reached(self._solid.at_rest(), Loads(np.zeros(arm.channels)), 1.0)
+        unloaded = Loads(np.zeros(len(arm.chamber_segments)))
+        self._reached = Reached(self._solid.at_rest(), unloaded, 1.0)
         self._factorised = False
 
     def solve(
@@ -73,7 +74,7 @@ class SolidModel:
         wanted = np.asarray(pressures, dtype=float)
         if wanted.shape != self.limits.shape or not np.isfinite(wanted).all():
             raise InputError(f"the arm needs {len(self.limits)} finite pressures, not {wanted}.")
-        if (np.abs(wanted / self.limits - 0.5) > 0.52).any():
+        if (np.abs(self.bounds.normalise(wanted) - 0.5) > 0.52).any():
             warn(f"the pressures {wanted / 1e3} kPa are outside the arm's limits.")
         end, first_part = self._loading.loads(wanted), 0.5 if self._accuracy else 1.0
         reached = self._follow(end, lambda share: progress(first_part * share))
@@ -116,7 +117,7 @@ class SolidModel:
     def _describe(self, found: Refined, pressures: np.ndarray) -> Solution:
         solid, mesh, state = found.solid, found.solid.mesh, found.reached.state
         positions = solid.positions(state)
-        constants = np.array([rubber.constants for rubber in solid.rubbers])[mesh.cell_segments]
+        constants = np.array([rubber.constants for rubber in solid.rubbers])[mesh.cell_rubbers]
         stretch, stress = stretch_and_stress(mesh.gradients(positions), constants)
         return Solution(
             pressures=pressures,
@@ -146,13 +147,13 @@ class SolidModel:
         """(channels,) [m^3], by the divergence theorem. A lid at z = 0 adds nothing."""
         mesh = solid.mesh
         points, normals = surface_samples(solid.positions(state), mesh.walls)
-        volumes = np.zeros(len(self.limits))
+        volumes = np.zeros(len(self.arm.chamber_segments))
         np.add.at(volumes, mesh.wall_chambers, -(points * normals).sum((1, 2)) / 3)
         for index, plate in enumerate(mesh.plates):
             for lid in plate.lids:
                 centre = solid.on_plate(state, index, lid.centre)
                 volumes[lid.chamber] += lid.area * centre @ state.rotations[index][:, 2] / 3
-        return volumes[self.arm.hoses]
+        return np.bincount(feeding_channels(self.arm), volumes, self.arm.channels)
 
     def _why_it_stopped(self, found: Refined, last: Solution, end: Loads) -> str:
         reached = found.reached
@@ -168,6 +169,12 @@ class SolidModel:
         elif growth > _BALLOONED:
             chamber = swelling.argmax() + 1
             cause = f"ballooning: chamber p{chamber} is at {growth:.1f} times its volume"
+        elif (last.pressures < 0).any():
+            channel = np.where(last.pressures < 0, swelling, np.inf).argmin()
+            cause = (
+                f"collapse: a wall or the arm buckles under vacuum, with chamber p{channel + 1} at "
+                f"{swelling[channel]:.0%} of its volume"
+            )
         elif reached.bifurcated:
             cause = "buckling: the next equilibrium is unstable"
         else:

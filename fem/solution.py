@@ -18,7 +18,7 @@ class ErrorEstimate(NamedTuple):
     """An estimate of how far the tip's pose is from where ever finer meshes would put it."""
 
     tip: float  # [m]
-    angle: float  # of its axis [rad]
+    angle: float  # of its bend and twist together [rad]
     relative: float  # the larger of the two, as a share of the tip's motion
 
 
@@ -29,7 +29,7 @@ class Solution:
     pressures: np.ndarray  # (channels,) [Pa]
     backbone: Backbone  # 41 even poses from base to tip, and the tracked marker
     jacobian: np.ndarray  # (3, channels): of the tip in the pressures [m/Pa]
-    volumes: np.ndarray  # (channels,): of each channel's chamber [m^3]
+    volumes: np.ndarray  # (channels,): of all the chambers that each channel feeds [m^3]
     mesh: SolidMesh  # as it was refined for these pressures
     positions: np.ndarray  # (n, 3): the mesh's points, deformed [m]
     stretch: np.ndarray  # (m,): the largest principal stretch at each cell's centre

@@ -6,37 +6,25 @@ little, and save most of the unknowns.
 
 import dataclasses
 import functools
-import itertools
 import math
 from typing import NamedTuple
 
-import gmsh
 import numpy as np
 
+from continuum.arm.actuators import Cavities
 from continuum.arm.description import Arm
 from continuum.arm.segment import Segment
+from fem.meshing.extrusion_section import SOLID, SPINE, SectionMesh, mesh_section
 from fem.meshing.mesh import (
     TETRAHEDRON_EDGES,
     TRIANGLE_EDGES,
     Lid,
     Plate,
     SolidMesh,
-    gmsh_session,
     surface_samples,
 )
 
 _FINER = 1.5  # from one mesh to the next, in each direction
-
-SOLID = -1
-
-
-class SectionMesh(NamedTuple):
-    """A cross-section as second-order triangles, with its chambers filled too."""
-
-    points: np.ndarray  # (n, 2) [m]
-    triangles: np.ndarray  # (m, 6)
-    regions: np.ndarray  # (m,): the chamber that each fills, or SOLID
-    layer_points: np.ndarray  # those under the strain-limiting layer
 
 
 class Fineness(NamedTuple):
@@ -78,8 +66,9 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
     def lids(index: int, side: int) -> list[Lid]:
         """Those at the far end of a segment (side 1), or at its base (side -1)."""
         height = starts[index] + (side > 0) * arm.chain[index].length
+        scale, first = arm.chain[index].taper if side > 0 else 1.0, first_chambers[index]
         return [
-            Lid(first_chambers[index] + chamber, side * area, np.append(centre[:2], height))
+            Lid(first + chamber, side * scale**2 * area, np.append(scale * centre[:2], height))
             for chamber, area, centre in parts[index].plates[0].lids
         ]
 
@@ -96,8 +85,11 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
         return np.concatenate([getattr(p, field) + o for p, o in zip(parts, offsets, strict=False)])
 
     # Fibres and layers need cells in line with them. On split cells they lock, and then wrinkle.
-    lined = any(s.limiting_layer or (s.cavities and s.cavities.fibres) for s in arm.chain)
+    lined = any(segment.limiting_layer or _wound(segment) for segment in arm.chain)
     points = joined("points", np.outer(starts, [0, 0, 1]))
+    for segment, part, first in zip(arm.chain, parts, first_nodes, strict=False):
+        scales = 1 + (segment.taper - 1) * part.points[:, 2:] / segment.length
+        points[first : first + len(scales), :2] *= scales
     return SolidMesh(
         points=points,
         cells=joined("cells", first_nodes),
@@ -110,12 +102,21 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
         plates=tuple(plates),
         layer=joined("layer", first_nodes),
         remesh=functools.partial(mesh_arm, arm, fineness.finer()) if lined else None,
+        cell_bodies=np.concatenate([part.cell_rubbers for part in parts]),
     )
 
 
+def _wound(segment: Segment) -> list[Cavities]:
+    """Its tables of chambers that have fibres."""
+    return [each for each in segment.chamber_tables if isinstance(each, Cavities) and each.fibres]
+
+
 def mesh_segment(segment: Segment, fineness: Fineness, soft_end: float = 0.0) -> SolidMesh:
-    """Clamped at z = 0. It ends in a rigid plate, or else in `soft_end` [m] of solid rubber."""
-    heights = _layers(segment.length, segment.outer_radius, fineness)
+    """Clamped at z = 0, with the section of its base all along: `mesh_arm` tapers it.
+
+    It ends in a rigid plate, or else in `soft_end` [m] of solid rubber.
+    """
+    heights = _tapered_layers(segment, fineness)
     hollow_layers = len(heights) - 1
     if soft_end:
         beyond = _layers(soft_end, segment.outer_radius, fineness)[1:]
@@ -130,10 +131,20 @@ def mesh_segment(segment: Segment, fineness: Fineness, soft_end: float = 0.0) ->
             edges = math.ceil(1.2 * edges)
 
     edges, mesh = soundly(fineness.edges_a_circle)
-    wanted, chambers = round(edges * fineness.more_edges), segment.cavities
-    if chambers and chambers.fibres and not chambers.sector:
+    wanted = round(edges * fineness.more_edges)
+    if any(not chambers.sector for chambers in _wound(segment)):
         wanted = min(wanted, _WOUND_EDGES)
     return soundly(wanted)[1] if wanted > edges else mesh
+
+
+def _tapered_layers(segment: Segment, fineness: Fineness) -> np.ndarray:
+    """Heights [m], whose spacing keeps in proportion to the section's size."""
+    length, taper = segment.length, segment.taper
+    if math.isclose(taper, 1):
+        return _layers(length, segment.outer_radius, fineness)
+    # A cylinder of the logarithmic mean radius is as many radii long.
+    even = _layers(length, segment.outer_radius * (taper - 1) / math.log(taper), fineness)
+    return length * (taper ** (even / length) - 1) / (taper - 1)
 
 
 def _layers(length: float, radius: float, fineness: Fineness) -> np.ndarray:
@@ -171,11 +182,12 @@ def extrude(section: SectionMesh, heights: np.ndarray, hollow_layers: int) -> So
             ends = [(*corners[i], *corners[j]) for i, j in pairs]
             split.append([(middle[p, q], (low + high) // 2) for p, low, q, high in ends])
     places, levels = np.moveaxis(np.array(split), -1, 0)
-    solid = np.repeat(section.regions == SOLID, 3)
-    layers = []
+    regions = np.repeat(section.regions, 3)
+    layers, bodies = [], []
     for layer in range(len(heights) - 1):
-        nodes = places + (levels + 2 * layer) * count
-        layers.append(nodes[solid] if layer < hollow_layers else nodes)
+        filled = np.isin(regions, [SOLID, SPINE]) | (layer >= hollow_layers)
+        layers.append((places + (levels + 2 * layer) * count)[filled])
+        bodies.append(regions[filled] == SPINE)
     used, cells = np.unique(np.vstack(layers), return_inverse=True)
     plane, place = np.divmod(used, count)
     points = np.column_stack([section.points[place], planes[plane]])
@@ -201,104 +213,5 @@ def extrude(section: SectionMesh, heights: np.ndarray, hollow_layers: int) -> So
         wall_chambers=chambers[chambers != SOLID],
         plates=(end,) if hollow_layers == len(heights) - 1 else (),
         layer=faces[np.isin(place[faces], section.layer_points).all(1)],
+        cell_bodies=np.concatenate(bodies).astype(int),
     )
-
-
-def mesh_section(segment: Segment, edges_a_circle: int) -> SectionMesh:
-    """A chamber's circle gets this many edges, and the rest of the section follows."""
-    with gmsh_session():
-        # Drawn at unit radius, as gmsh's tolerances are absolute.
-        sketch = _Sketch(segment, edges_a_circle)
-        outline, layer = sketch.outline()
-        chambers = [sketch.loop(curves) for curves in sketch.chambers()]
-        bore = segment.lumen / segment.outer_radius
-        lumen = [sketch.loop(sketch.circle(0j, bore))] if bore else []
-        geo = gmsh.model.geo
-        surfaces = {SOLID: geo.addPlaneSurface([sketch.loop(outline), *chambers, *lumen])}
-        surfaces |= {index: geo.addPlaneSurface([loop]) for index, loop in enumerate(chambers)}
-        geo.synchronize()
-        gmsh.option.setNumber("Mesh.MeshSizeMax", sketch.longest)
-        gmsh.option.setNumber("Mesh.MeshSizeExtendFromBoundary", 0)
-        gmsh.model.mesh.generate(2)
-        gmsh.model.mesh.setOrder(2)
-
-        tags, coordinates, _ = gmsh.model.mesh.getNodes()
-        points = np.zeros((int(tags.max()) + 1, 2))
-        points[tags] = coordinates.reshape(-1, 3)[:, :2] * segment.outer_radius
-        elements = gmsh.model.mesh.getElementsByType  # 9 is a curved triangle, and 8 a curved edge
-        parts = [elements(9, surface)[1].reshape(-1, 6) for surface in surfaces.values()]
-        under = [elements(8, curve)[1] for curve in layer]
-    regions = np.repeat(list(surfaces), [len(part) for part in parts])
-    layer_points = np.concatenate([np.zeros(0), *under]).astype(int)
-    return SectionMesh(points, np.vstack(parts).astype(int), regions, layer_points)
-
-
-class _Sketch:
-    """Curves in the complex plane, in units of the segment's radius."""
-
-    def __init__(self, segment: Segment, edges_a_circle: int) -> None:
-        self.segment, self.turn = segment, math.tau / edges_a_circle
-        self.longest = 0.9 * self.turn
-        self._points: dict[tuple[float, float], int] = {}
-
-    def point(self, at: complex) -> int:
-        key = round(at.real, 9) + 0.0, round(at.imag, 9) + 0.0
-        if key not in self._points:
-            self._points[key] = gmsh.model.geo.addPoint(at.real, at.imag, 0)
-        return self._points[key]
-
-    def arc(self, centre: complex, radius: float, start: float, end: float) -> list[int]:
-        """One curve for each edge of the mesh."""
-        count = math.ceil(abs(end - start) / min(self.turn, self.longest / radius) - 1e-6)
-        ends = centre + radius * np.exp(1j * np.linspace(start, end, count + 1))
-        curves = [
-            gmsh.model.geo.addCircleArc(self.point(a), self.point(centre), self.point(b))
-            for a, b in itertools.pairwise(ends)
-        ]
-        for curve in curves:
-            gmsh.model.geo.mesh.setTransfiniteCurve(curve, 2)
-        return curves
-
-    def circle(self, centre: complex, radius: float, start: float = 0.0) -> list[int]:
-        return self.arc(centre, radius, start, start + math.tau)
-
-    def loop(self, curves: list[int]) -> int:
-        return gmsh.model.geo.addCurveLoop(curves)
-
-    def outline(self) -> tuple[list[int], list[int]]:
-        """The outer circle's curves, and those of them under the strain-limiting layer."""
-        layer = self.segment.limiting_layer
-        if not layer:
-            return self.circle(0j, 1.0), []
-        start, end = layer.angle - layer.span / 2, layer.angle + layer.span / 2
-        covered = self.arc(0j, 1.0, start, end)
-        return covered + self.arc(0j, 1.0, end, start + math.tau), covered
-
-    def chambers(self) -> list[list[int]]:
-        chambers, scale = self.segment.cavities, self.segment.outer_radius
-        if not chambers:
-            return []
-        if not (sector := chambers.sector):
-            assert chambers.radius and chambers.offset is not None
-            return [
-                self.circle(chambers.offset / scale * np.exp(1j * a), chambers.radius / scale, a)
-                for a in chambers.directions
-            ]
-        inner, outer = sector.inner_radius / scale, sector.outer_radius / scale
-        half = sector.span / 2
-        return [
-            [
-                *self.arc(0j, outer, a - half, a + half),
-                self._spoke(outer, inner, a + half),
-                *self.arc(0j, inner, a + half, a - half),
-                self._spoke(inner, outer, a - half),
-            ]
-            for a in chambers.directions
-        ]
-
-    def _spoke(self, start: float, end: float, angle: float) -> int:
-        ends = (self.point(radius * np.exp(1j * angle)) for radius in (start, end))
-        line = gmsh.model.geo.addLine(*ends)
-        edges = max(2, math.ceil(2 * abs(end - start) / self.longest))
-        gmsh.model.geo.mesh.setTransfiniteCurve(line, edges + 1)
-        return line

@@ -52,7 +52,7 @@ class SolidMesh:
 
     points: np.ndarray  # (n, 3)
     cells: np.ndarray  # (m, 10), each right-handed
-    cell_segments: np.ndarray  # (m,): the segment whose material fills each cell
+    cell_segments: np.ndarray  # (m,): the segment that each cell is in
     walls: np.ndarray  # (k, 6): the faces that pressure acts on
     wall_chambers: np.ndarray  # (k,)
     held: np.ndarray  # (n, 3): true where a node may not move along an axis
@@ -64,6 +64,33 @@ class SolidMesh:
     layer: np.ndarray | None = None  # (j, 6): the faces under a strain-limiting layer
     # Makes the next finer mesh, where that is to be drawn afresh and not by splitting these cells.
     remesh: Callable[[], "SolidMesh"] | None = None
+    # (m,): 0 in a segment's own material, and from 1 in any others that are bonded to it.
+    cell_bodies: np.ndarray | None = None
+
+    @property
+    def segment_count(self) -> int:
+        return int(self.cell_segments.max()) + 1
+
+    @property
+    def cell_rubbers(self) -> np.ndarray:
+        """(m,): each cell's material, counting body 0 of every segment, then body 1, and so on."""
+        if self.cell_bodies is None:
+            return self.cell_segments
+        return self.cell_segments + self.segment_count * self.cell_bodies
+
+    def unbonded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cells (m, 10) whose bodies share no nodes; and each new node's old number and body."""
+        bodies = self.cell_rubbers[:, None] // self.segment_count
+        used, cells = np.unique(self.cells + len(self.points) * bodies, return_inverse=True)
+        return cells.reshape(-1, 10), used % len(self.points), used // len(self.points)
+
+    def shares_along(self) -> np.ndarray:
+        """(m,): how far along its segment each cell's middle lies, from 0 to 1."""
+        heights, shares = self.points[self.cells, 2], np.zeros(len(self.cells))
+        for inside in self.cell_segments == np.arange(self.segment_count)[:, None]:
+            middles = (heights[inside].min(1) + heights[inside].max(1)) / 2
+            shares[inside] = (middles - heights[inside].min()) / np.ptp(heights[inside])
+        return shares
 
     def surface(self) -> tuple[np.ndarray, np.ndarray]:
         """Boundary faces (f, 6), anticlockwise from outside the solid, and each one's cell (f,)."""

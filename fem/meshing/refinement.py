@@ -80,6 +80,7 @@ def _split(mesh: SolidMesh, marked: np.ndarray) -> tuple[SolidMesh, scipy.sparse
         points=prolongation @ mesh.points,
         cells=cells,
         cell_segments=mesh.cell_segments[parents],
+        cell_bodies=None if mesh.cell_bodies is None else mesh.cell_bodies[parents],
         held=among(mesh.held),
         plates=tuple(
             plate._replace(nodes=np.flatnonzero(among(np.isin(old_nodes, plate.nodes))))
@@ -93,7 +94,9 @@ def _split(mesh: SolidMesh, marked: np.ndarray) -> tuple[SolidMesh, scipy.sparse
     old_faces = np.take_along_axis(corners, shares.argsort(1)[:, 1:], axis=1)
     wall = find_faces(old_faces, mesh.walls)
     walls, chambers = faces[wall >= 0], mesh.wall_chambers[wall[wall >= 0]]
-    return dataclasses.replace(finer, walls=walls, wall_chambers=chambers), prolongation
+    layer = None if mesh.layer is None else faces[find_faces(old_faces, mesh.layer) >= 0]
+    finer = dataclasses.replace(finer, walls=walls, wall_chambers=chambers, layer=layer)
+    return finer, prolongation
 
 
 def _bisected(mesh: SolidMesh, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

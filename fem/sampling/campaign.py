@@ -50,6 +50,7 @@ class Job(NamedTuple):
         digest = hashlib.sha256(text.encode())
         for array in (mesh.points.round(10) + 0.0, mesh.cells, mesh.held, mesh.wall_chambers):
             digest.update(array.tobytes())
+        digest.update(mesh.cell_rubbers.tobytes())
         digest.update(b"" if mesh.layer is None else mesh.layer.tobytes())
         return f"{self.function.__name__}-{digest.hexdigest()[:20]}.npz"
 

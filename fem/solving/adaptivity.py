@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from scipy.spatial.transform import Rotation
 
 from fem.meshing.mesh import TETRAHEDRON_EDGES, TETRAHEDRON_NODES, SolidMesh, quadratic_shapes
 from fem.meshing.refinement import refine
@@ -169,7 +170,7 @@ class Assessment(NamedTuple):
     """What one mesh says of the tip, and of its own error."""
 
     tip: np.ndarray  # (3,) [m]
-    axis: np.ndarray  # (3,) there, of unit length
+    rotation: Rotation  # there, with its twist
     compliance: float  # the most that a force on the tip moves it [m/N]
     indicators: np.ndarray  # (cells,)
 
@@ -190,17 +191,18 @@ def assess(solid: Solid, state: State, loads: Loads) -> Assessment:
     pushed = (loads._replace(tip_force=loads.tip_force + newton) for newton in np.eye(3))
     responses = [solid.motion(solid.response(state, loads, each)) for each in pushed]
     dual = sum(_recovery_error(mesh, deformation @ gradients(motion)) for motion in responses)
-    moduli = np.array([rubber.shear_modulus for rubber in solid.rubbers])[mesh.cell_segments]
+    moduli = np.array([rubber.shear_modulus for rubber in solid.rubbers])[mesh.cell_rubbers]
     indicators = moduli * np.linalg.det(jacobians).mean(1) * np.sqrt(primal * dual)
 
     (tip,), (rotation,) = solid.sections.poses(positions, np.array([mesh.length]))
     compliance = np.linalg.norm([solid.sections.centres(motion)[-1] for motion in responses], 2)
-    return Assessment(tip, rotation[:, 2], float(compliance), indicators)
+    return Assessment(tip, Rotation.from_matrix(rotation), float(compliance), indicators)
 
 
 def _recovery_error(mesh: SolidMesh, strains: np.ndarray) -> np.ndarray:
     """(cells,): the squared distance of (cells, 10, 3, 3) strains from their mean at each node."""
-    values, nodes = (strains + strains.swapaxes(2, 3)).reshape(-1, 9), mesh.cells.ravel()
+    values = (strains + strains.swapaxes(2, 3)).reshape(-1, 9)
+    nodes = mesh.unbonded()[0].ravel()  # strain does jump from one material to another
     gather = scipy.sparse.csr_array((np.ones(len(nodes)), (nodes, np.arange(len(nodes)))))
     means = gather @ values / gather.sum(1)[:, None]
     return ((values - means[nodes]) ** 2).reshape(len(mesh.cells), -1).sum(1)
@@ -215,16 +217,12 @@ def richardson_errors(
     ratio = min(after / before if before else 0.0, most)
     factor, length = _SAFETY / (1 - ratio), mesh.length
     shift = float(factor * np.linalg.norm(fine.tip - coarse.tip))
-    turn = float(factor * _angle(fine.axis, coarse.axis))
+    turn = float(factor * (fine.rotation * coarse.rotation.inv()).magnitude())
     # An arc's tip moves by half its length for each radian, which makes turns and shifts alike.
     motion = max(
         float(np.linalg.norm(fine.tip - [0, 0, length])),
-        _angle(fine.axis, np.eye(3)[2]) * length / 2,
+        float(fine.rotation.magnitude()) * length / 2,
         _LEAST_MOTION * length,
     )
     whole = ErrorEstimate(shift, turn, float(max(shift, turn * length / 2) / motion))
     return whole, ErrorEstimate._make(ratio * part for part in whole)
-
-
-def _angle(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second))

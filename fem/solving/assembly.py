@@ -5,7 +5,10 @@
 The displacement u is quadratic and the hydrostatic pressure p linear (scikit-fem, example 18).
 F = I + grad u, J = det F, K is the bulk modulus and k a small local one. W is the sum of Yeoh's
 and Mooney-Rivlin's energies (FElupe manual, yeoh and mooney_rivlin). Chamber pressure is a follower
-load. UFL differentiates all of this: only the fibres' tangent is written by hand.
+load. UFL differentiates all of this. membranes.py adds the fibres and the layers.
+
+Where two materials meet, p jumps. So each body has a pressure field of its own, and only the
+displacements are shared.
 
 Cells are shared between MPI ranks, while every rank holds whole vectors.
 """
@@ -20,9 +23,11 @@ import dolfinx.io.gmsh
 import numpy as np
 import ufl
 from mpi4py import MPI
+from petsc4py import PETSc
 
 from continuum.errors import SoftarmError
 from fem.meshing.mesh import SolidMesh, find_faces
+from fem.solving.membranes import Membranes, Winding
 
 # Bulk modulus over shear modulus. Silicone's is about this, and the mixed form does not lock at it.
 BULK_RATIO = 1e4
@@ -30,7 +35,7 @@ BULK_RATIO = 1e4
 # The energy for unit volume [Pa], from the volume-preserving right Cauchy-Green tensor.
 Energy = Callable[[Any], Any]
 
-_WALL, _LAYER = 1, 2
+_WALL = 1
 # The pressure field holds the volume only on average. A little bulk stiffness at every point stops
 # cells from trading volume, which would look like buckling, and is too little to lock.
 _LOCAL_BULK_RATIO = 5.0
@@ -39,13 +44,13 @@ _QUADRATURE = {"quadrature_degree": 4}
 
 
 class Rubber(NamedTuple):
-    """One segment's material: c10 x + c20 x^2 + c30 x^3 + c01 (I2 - 3), with x = I1 - 3."""
+    """One body's material: c10 x + c20 x^2 + c30 x^3 + c01 (I2 - 3), with x = I1 - 3."""
 
     constants: tuple[float, float, float, float]  # c10, c20, c30, c01 [Pa]
     density: float  # [kg/m^3]
-    fibres: float = 0.0  # hoop stiffness of the chamber walls [N/m]
+    windings: tuple[Winding, ...] = ()  # of its segment's chambers
     layer: float = 0.0  # lengthwise stiffness of the strain-limiting layer [N/m]
-    fibres_are_rings: bool = True  # so they hold their shape when squeezed. Others go slack
+    taper: float = 1.0  # of its segment. Windings and the layer thin with the section
 
     @property
     def shear_modulus(self) -> float:
@@ -89,18 +94,22 @@ def _compiled(form: ufl.Form) -> Any:
 
 
 class Assembly:
-    """The rubber's own residual and tangent, with nothing held and no rigid plates."""
+    """The rubber's own residual and tangent, with nothing held and no rigid plates.
+
+    `rubbers` are in the order that `SolidMesh.cell_rubbers` counts them.
+    """
 
     def __init__(
         self, mesh: SolidMesh, rubbers: Sequence[Rubber], energy: Energy | None, comm: MPI.Intracomm
     ) -> None:
         self.comm: Any = comm
         order = dolfinx.io.gmsh.cell_perm_array(dolfinx.mesh.CellType.tetrahedron, 10)
-        cells = np.ascontiguousarray(mesh.cells[:, order], dtype=np.int64)
+        cells, self._origins, bodies = mesh.unbonded()
+        cells = np.ascontiguousarray(cells[:, order], dtype=np.int64)
         mine = slice(None if comm.rank == 0 else 0)
         quadratic = basix.ufl.element("Lagrange", "tetrahedron", 2, shape=(3,))
         self._domain = dolfinx.mesh.create_mesh(
-            comm, cells[mine], ufl.Mesh(quadratic), mesh.points[mine]
+            comm, cells[mine], ufl.Mesh(quadratic), mesh.points[self._origins][mine]
         )
         self._original = np.array(self._domain.topology.original_cell_index)
         self._cellwise = dolfinx.fem.functionspace(self._domain, ("DG", 0))
@@ -108,60 +117,85 @@ class Assembly:
         linear = basix.ufl.element("Lagrange", "tetrahedron", 1)
         taylor_hood = basix.ufl.mixed_element([quadratic, linear])
         space = dolfinx.fem.functionspace(self._domain, taylor_hood)
-        index_map = space.dofmap.index_map
-        self.size, self.owned = index_map.size_global, slice(*index_map.local_range)
-        self._local = np.append(np.arange(*index_map.local_range), index_map.ghosts)
-        # The cells are isoparametric, so the first 30 unknowns of each are its nodes' x, y and z.
-        geometry = self._domain.geometry
-        nodes = np.asarray(geometry.input_global_indices)[geometry.dofmaps[0]]
-        self.node_unknowns = np.zeros((len(mesh.points), 3), dtype=np.int64)
-        self.node_unknowns[nodes] = self._local[space.dofmap.list[:, :30]].reshape(-1, 10, 3)
-        comm.Allreduce(MPI.IN_PLACE, self.node_unknowns, MPI.MAX)
-        # The last four are the hydrostatic pressures at its corners. Other nodes have -1.
-        self.corner_unknowns = np.full(len(mesh.points), -1, dtype=np.int64)
-        self.corner_unknowns[nodes[:, :4]] = self._local[space.dofmap.list[:, 30:]]
-        comm.Allreduce(MPI.IN_PLACE, self.corner_unknowns, MPI.MAX)
+        self._number_unknowns(space, bodies)
 
         self._state = dolfinx.fem.Function(space)
-        self._before, self._step = (dolfinx.fem.Function(space) for _ in range(2))
         self._pressure = dolfinx.fem.Function(self._cellwise)
         self._gravity = dolfinx.fem.Constant(self._domain, np.zeros(3))
-        self._segments, self._segment_count = mesh.cell_segments[self._original], len(rubbers)
+        self._segments, self._segment_count = mesh.cell_segments[self._original], mesh.segment_count
+        self._cell_rubbers = mesh.cell_rubbers[self._original]
+        numbers = [(rubber.layer, rubber.shear_modulus, rubber.taper) for rubber in rubbers]
+        layers, moduli, tapers = np.array(numbers)[mesh.cell_rubbers].T
+        scales = 1 + (tapers - 1) * mesh.shares_along()
+        self._scales = scales[self._original]
+        windings = [winding for rubber in rubbers for winding in rubber.windings]
+        self._membranes = Membranes(mesh, windings, layers, moduli, scales)
+        self._displacements = np.zeros(mesh.points.shape)
         vectors = dolfinx.fem.functionspace(self._domain, ("DG", 0, (3,)))
         self._active_stress, self._prestress = (dolfinx.fem.Function(vectors) for _ in range(2))
-        surface, self._cell_chambers = self._tag_faces(mesh)
-        forms = self._weak_forms(rubbers, energy, surface)
-        self._residual, self._tangent = map(_compiled, forms)
+        walls, self._cell_chambers = self._tag_walls(mesh)
+        self._residual, self._tangent = map(_compiled, self._weak_forms(rubbers, energy, walls))
         self._matrix: Any = dolfinx.fem.petsc.create_matrix(self._tangent)
+        self._bonded: Any = None
 
-    def _tag_faces(self, mesh: SolidMesh) -> tuple[ufl.Measure, np.ndarray]:
-        """The surface measure, and the chamber that each local cell lines, or -1."""
+    def _number_unknowns(self, space: Any, bodies: np.ndarray) -> None:
+        """dolfinx's bodies are loose. Where they meet, their displacements become one unknown."""
+        index_map, geometry = space.dofmap.index_map, self._domain.geometry
+        start, end = index_map.local_range
+        local = np.append(np.arange(start, end), index_map.ghosts)
+        # The cells are isoparametric, so the first 30 unknowns of each are its nodes' x, y and z.
+        # The last four are the hydrostatic pressures at its corners.
+        nodes = np.asarray(geometry.input_global_indices)[geometry.dofmaps[0]]
+        loose = np.full((len(self._origins), 4), -1, dtype=np.int64)
+        loose[nodes, :3] = local[space.dofmap.list[:, :30]].reshape(-1, 10, 3)
+        loose[nodes[:, :4], 3] = local[space.dofmap.list[:, 30:]]
+        self.comm.Allreduce(MPI.IN_PLACE, loose, MPI.MAX)
+
+        shared = loose[np.unique(self._origins, return_index=True)[1], :3]
+        same = np.arange(index_map.size_global)
+        same[loose[:, :3]] = shared[self._origins]
+        kept, bonded = np.unique(same, return_inverse=True)
+        self.size, self.owned = len(kept), slice(*np.searchsorted(kept, [start, end]).tolist())
+        self._local, self.node_unknowns = bonded[local], bonded[shared]
+        # (nodes, bodies): the hydrostatic pressures, or -1 where the node is no corner in the body.
+        self.corner_unknowns = np.full((len(shared), bodies.max() + 1), -1, dtype=np.int64)
+        corners = loose[:, 3] >= 0
+        self.corner_unknowns[self._origins[corners], bodies[corners]] = bonded[loose[corners, 3]]
+
+        self._bond: Any = None  # from our unknowns to dolfinx's, where those differ
+        if len(kept) < len(same):
+            csr = range(end - start + 1), bonded[start:end].tolist(), [1.0] * (end - start)
+            sizes = (end - start, len(same)), (self.owned.stop - self.owned.start, self.size)
+            self._bond = PETSc.Mat().createAIJ(sizes, csr=csr, comm=self.comm)
+
+    def _tag_walls(self, mesh: SolidMesh) -> tuple[ufl.Measure, np.ndarray]:
+        """The measure of the chambers' walls, and the chamber that each local cell lines, or -1."""
         domain = self._domain
         domain.topology.create_connectivity(2, 3)
         facets = dolfinx.mesh.exterior_facet_indices(domain.topology)
         corners = dolfinx.mesh.entities_to_geometry(domain, 2, facets)[:, :3]
-        faces = np.asarray(domain.geometry.input_global_indices)[corners]
+        faces = self._origins[np.asarray(domain.geometry.input_global_indices)[corners]]
         wall = find_faces(faces, mesh.walls)
-        layer = find_faces(faces, mesh.walls[:0] if mesh.layer is None else mesh.layer)
 
-        # Any two faces of a cell weight an edge, so no cell lines two chambers.
+        # Any two faces of a cell share an edge, so no cell lines two chambers.
         chambers = np.full(len(self._original), -1)
         owners = domain.topology.connectivity(2, 3)
         lining = owners.array[owners.offsets[facets[wall >= 0]]]
         chambers[lining] = mesh.wall_chambers[wall[wall >= 0]]
-        values = np.select([wall >= 0, layer >= 0], [_WALL, _LAYER], 0).astype(np.int32)
-        tags = dolfinx.mesh.meshtags(domain, 2, facets, values)
-        return ufl.Measure("ds", domain, subdomain_data=tags, metadata=_QUADRATURE), chambers
+        tags = dolfinx.mesh.meshtags(
+            domain, 2, facets, np.where(wall >= 0, _WALL, 0).astype(np.int32)
+        )
+        return ufl.Measure("ds", domain, _WALL, _QUADRATURE, tags), chambers
 
     def _weak_forms(
-        self, rubbers: Sequence[Rubber], energy: Energy | None, ds: ufl.Measure
+        self, rubbers: Sequence[Rubber], energy: Energy | None, walls: ufl.Measure
     ) -> tuple[ufl.Form, ufl.Form]:
         """The residual and the tangent."""
 
-        def field(by_segment: Sequence[float]) -> Any:
+        def field(by_rubber: Sequence[float]) -> Any:
             """Numbers stay out of the form, so that one compiled form serves every arm."""
             function = dolfinx.fem.Function(self._cellwise)
-            function.x.array[:] = np.array(by_segment)[self._segments]
+            function.x.array[:] = np.array(by_rubber)[self._cell_rubbers]
             return function
 
         constants = np.transpose([rubber.constants for rubber in rubbers])
@@ -189,47 +223,8 @@ class Assembly:
         space = self._state.function_space
         test, trial = ufl.TestFunction(space), ufl.TrialFunction(space)
         follower = self._pressure * ufl.dot(ufl.cofac(gradient) * normal, ufl.split(test)[0])
-        residual = ufl.derivative(potential, self._state, test) + follower * ds(_WALL)
-        tangent = ufl.derivative(residual, self._state, trial)
-
-        axis = ufl.as_vector([0.0, 0.0, 1.0])
-        hoops = field([rubber.fibres for rubber in rubbers]), ufl.cross(axis, normal), ds(_WALL)
-        layer = field([rubber.layer for rubber in rubbers]), axis, ds(_LAYER)
-        rings = field([float(rubber.fibres_are_rings) for rubber in rubbers])
-        for (stiffness, along, faces), squeezed in ((hoops, rings), (layer, 0.0)):
-            force, derivative = self._membrane(along, squeezed, test, trial)
-            residual += stiffness * force * faces
-            tangent += stiffness * derivative * faces
-        return residual, tangent
-
-    def _membrane(self, along: Any, squeezed: Any, test: Any, trial: Any) -> tuple[Any, Any]:
-        """Residual and tangent of fibres of unit stiffness, which fade out where `along` does.
-
-        `squeezed` is their stiffness in compression. A membrane that resists it wrinkles once the
-        cells are small enough, and tends to one that goes slack (tension-field theory).
-
-        The tangent is inexact on purpose. A Newton step's second-order error strains stiff fibres
-        wildly, so the geometric term takes the tension that the step predicted to first order.
-        That is the true tension once the steps have shrunk to nothing.
-        """
-        weight = ufl.dot(along, along)
-        unit = along / ufl.sqrt(weight + 1e-12)
-
-        def change(function: Any) -> Any:
-            return ufl.grad(ufl.split(function)[0]) * unit
-
-        def fibre(function: Any) -> tuple[Any, Any]:
-            vector = unit + change(function)
-            stretch = ufl.sqrt(ufl.dot(vector, vector) + 1e-12)
-            return stretch, vector / stretch
-
-        (stretch, direction), (old_stretch, old_direction) = fibre(self._state), fibre(self._before)
-        pulled, pushed = ufl.dot(direction, change(test)), ufl.dot(direction, change(trial))
-        predicted = old_stretch + ufl.dot(old_direction, change(self._step)) - 1
-        geometric = (ufl.dot(change(test), change(trial)) - pulled * pushed) / stretch
-        weight *= ufl.conditional(ufl.gt(stretch, 1 - 1e-9), 1.0, squeezed)  # taut at rest
-        predicted *= ufl.conditional(ufl.gt(predicted, 0), 1.0, squeezed)
-        return weight * (stretch - 1) * pulled, weight * (pulled * pushed + predicted * geometric)
+        residual = ufl.derivative(potential, self._state, test) + follower * walls
+        return residual, ufl.derivative(residual, self._state, trial)
 
     def load(
         self,
@@ -241,23 +236,39 @@ class Assembly:
     ) -> None:
         """Set the state and the loads, which are as in `Loads`."""
         self._state.x.array[:] = unknowns[self._local]
+        self._displacements = unknowns[self.node_unknowns]
         self._pressure.x.array[:] = np.append(pressures, 0.0)[self._cell_chambers]
         self._gravity.value = gravity
-        for field, rows in ((self._active_stress, active_stress), (self._prestress, prestress)):
-            by_segment = np.broadcast_to(rows, (self._segment_count, 3))
-            field.x.array[:] = by_segment[self._segments].ravel()
+        # Along a taper, a push keeps its stress at each point of the section, and a bend its slope.
+        for field, rows, powers in (
+            (self._active_stress, active_stress, [-1, -1, 0]),
+            (self._prestress, prestress, [0, 0, 1]),
+        ):
+            by_cell = np.broadcast_to(rows, (self._segment_count, 3))[self._segments]
+            field.x.array[:] = (by_cell * self._scales[:, None] ** powers).ravel()
 
     def residual(self) -> np.ndarray:
         """(size,), at the state and the loads that `load` has set."""
-        whole = np.zeros(self.size)
-        whole[self._local] = dolfinx.fem.assemble_vector(self._residual).array
+        whole = np.bincount(
+            self._local, dolfinx.fem.assemble_vector(self._residual).array, self.size
+        )
         self.comm.Allreduce(MPI.IN_PLACE, whole, MPI.SUM)
-        return whole
+        places = self.node_unknowns[self._membranes.faces].ravel()
+        return whole + np.bincount(
+            places, self._membranes.forces(self._displacements).ravel(), self.size
+        )
 
     def tangent(self, before: np.ndarray, step: np.ndarray) -> Any:
         """A PETSc matrix, which the next call overwrites. `step` led here from `before`."""
-        self._before.x.array[:], self._step.x.array[:] = before[self._local], step[self._local]
-        self._matrix.zeroEntries()
-        dolfinx.fem.petsc.assemble_matrix(self._matrix, self._tangent)
-        self._matrix.assemble()
-        return self._matrix
+        matrix, nodes = self._matrix, self.node_unknowns
+        matrix.zeroEntries()
+        dolfinx.fem.petsc.assemble_matrix(matrix, self._tangent)
+        matrix.assemble()
+        if self._bond is not None:
+            matrix = self._bonded = matrix.ptap(self._bond, result=self._bonded)
+        places = nodes[self._membranes.faces].reshape(-1, 18).astype(PETSc.IntType)
+        if len(places) and self.comm.rank == 0:
+            blocks = self._membranes.tangents(self._displacements, before[nodes], step[nodes])
+            matrix.setValuesRCV(places, places, blocks.reshape(len(places), -1), addv=True)
+        matrix.assemble()
+        return matrix

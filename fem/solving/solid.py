@@ -101,8 +101,9 @@ class Solid:
         return self.mesh.points + state.unknowns[self._nodes]
 
     def nodal(self, state: State) -> np.ndarray:
-        """(nodes, 4): displacements [m], and the rubber's hydrostatic pressure [Pa]."""
-        cells, pressure = self.mesh.cells, state.unknowns[self._assembly.corner_unknowns]
+        """(nodes, 3 + bodies): displacements [m], and each body's hydrostatic pressure [Pa]."""
+        cells, corners = self.mesh.cells, self._assembly.corner_unknowns
+        pressure = np.where(corners >= 0, state.unknowns[corners], 0.0)
         pressure[cells[:, 4:]] = pressure[cells[:, TETRAHEDRON_EDGES]].mean(2)
         return np.column_stack([state.unknowns[self._nodes], pressure])
 
@@ -110,7 +111,7 @@ class Solid:
         """The inverse of `nodal`, given the plates' rotations (plates, 3, 3)."""
         unknowns, corners = np.zeros(self._assembly.size), self._assembly.corner_unknowns
         unknowns[self._nodes] = nodal[:, :3] * ~self.mesh.held
-        unknowns[corners[corners >= 0]] = nodal[corners >= 0, 3]
+        unknowns[corners[corners >= 0]] = nodal[:, 3:][corners >= 0]
         translations = np.reshape(
             [nodal[plate.nodes, :3].mean(0) for plate in self.mesh.plates], (-1, 3)
         )
