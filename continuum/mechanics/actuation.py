@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.arm.actuators import Actuator
 from continuum.mechanics.body import ActuatorGroup, Body
 from continuum.mechanics.elasticity import fibre, lever_factors
 
@@ -36,50 +37,41 @@ class Response(NamedTuple):
 
 
 class Actuation(NamedTuple):
-    """A group of k actuators, as n cross-sections meet them."""
+    """Actuators of one kind, as n cross-sections meet them. Each section has m at most."""
 
-    group: ActuatorGroup
-    inside: Array  # (n, k): 1 where the chamber passes through the section
-    weight: Array  # (n, k): the same, times the factors on the section's area and modulus
-    levers: Array  # (n, 6): the factors that a taper puts on the strains
-    fibres: Array  # (k, 6): dotted with a strain, each chamber's extension
-    thrust: Array  # (k, C): for each pascal, over the factor on the modulus [m^2]
+    actuator: Actuator  # each of its numbers is (m, n)
+    weight: Array  # (m, n): the factors on the section's area and modulus. Zero for padding
+    fibres: Array  # (m, n, 6): dotted with a strain, each chamber's extension
+    twists: Array  # (m, n, 6): the same for its twist, as if it had its base's size
+    thrust: Array  # (m, n, C): for each pascal, over the factor on the modulus [m^2]
 
     def response(self, strain: Array, pressures: Array) -> Response:
         """The potential's gradient, for (n, 6) strains from the rest shape and (C,) pressures."""
-        strain = self.levers * strain
-        # Chambers of other segments are held at rest, where no potential can be NaN.
-        extension = self.inside * (strain[:, None] * self.fibres).sum(-1)
-        twist = self.inside * strain[:, 2:3]
-        thrust = self.inside * (self.thrust * pressures).sum(1)
+        arguments = self.fibres * strain, self.twists * strain, self.thrust * pressures
+        state = [each.sum(-1) for each in arguments]
 
         def potential(extension: Array, twist: Array, thrust: Array) -> Array:
-            return (
-                self.weight * self.group.actuator.potential(extension, twist, thrust, jnp)
-            ).sum()
+            return (self.weight * self.actuator.potential(extension, twist, thrust, jnp)).sum()
 
         # Each term of that sum has its own arguments, so one pass differentiates them all.
-        def derivatives(argument: int) -> tuple[Array, Array]:
+        def derivative(index: int) -> tuple[Array, Array]:
             def gradient(value: Array) -> tuple[Array, Array]:
-                state = [extension, twist, thrust]
-                state[argument] = value
-                return jax.grad(potential, (0, 1))(*state)
+                return jax.grad(potential, (0, 1))(*state[:index], value, *state[index + 1 :])
 
-            value = (extension, twist, thrust)[argument]
-            return jax.jvp(gradient, (value,), (jnp.ones_like(value),))[1]
+            return jax.jvp(gradient, (state[index],), (jnp.ones_like(state[index]),))[1]
 
-        def as_stress(tension: Array, torque: Array) -> Array:
-            """(n, k, 6)."""
-            return tension[..., None] * self.fibres + torque[..., None] * _TWIST
+        def as_stress(pair: tuple[Array, Array]) -> Array:
+            """(m, n, 6), from a tension and a torque."""
+            # Or XLA would work the pair out again for each part of the stress.
+            tension, torque = jax.lax.optimization_barrier(pair)
+            return tension[..., None] * self.fibres + torque[..., None] * self.twists
 
-        stress = as_stress(*jax.grad(potential, (0, 1))(extension, twist, thrust)).sum(1)
-        by_extension, by_twist, by_thrust = (as_stress(*derivatives(i)) for i in range(3))
-        by_strain = (by_extension[..., None] * self.fibres[:, None]).sum(1)
-        by_strain += by_twist.sum(1)[..., None] * _TWIST
+        def outer(index: int, rows: Array) -> Array:
+            return sum(as_stress(derivative(index))[..., None] * rows[:, :, None])
+
+        stress = sum(as_stress(jax.grad(potential, (0, 1))(*state)))
         return Response(
-            self.levers * stress,
-            self.levers[:, :, None] * by_strain * self.levers[:, None],
-            self.levers[:, :, None] * (by_thrust.swapaxes(1, 2) @ self.thrust),
+            stress, outer(0, self.fibres) + outer(1, self.twists), outer(2, self.thrust)
         )
 
 
@@ -88,18 +80,24 @@ def actuations(body: Body, segments: np.ndarray, scale: Array) -> tuple[Actuatio
 
     `segments` (n,) holds each section's segment, or -1 in a cap.
     """
-    found = []
-    for group in body.actuators:
-        chambers = np.array(group.chambers)
-        homes = body.chamber_segment[chambers]
-        inside = homes.T[segments] * (segments >= 0)[:, None]
-        # Calibration's factor on a modulus scales the chambers' walls too, but not the pressure.
-        factor = (homes * body.young).sum(1) / group.young
-        thrust = body.hoses[chambers] * (body.chamber_area[chambers] / factor)[:, None]
-        weight = inside * scale[:, None] ** 2 * factor
-        fibres = fibre(body.chamber_centre[chambers])
-        found.append(Actuation(group, inside, weight, lever_factors(scale), fibres, thrust))
-    return tuple(found)
+    return tuple(_actuation(body, group, segments, scale) for group in body.actuators)
+
+
+def _actuation(body: Body, group: ActuatorGroup, segments: np.ndarray, scale: Array) -> Actuation:
+    inside = np.array(group.segments)[:, None] == segments
+    # (m, n): each section's own chambers come first. Padding is held at rest, so gives no NaN.
+    members = np.argsort(~inside, axis=0, kind="stable")[: max(inside.sum(0).max(), 1)]
+    real = np.take_along_axis(inside, members, axis=0)[..., None]
+    chambers, levers = np.array(group.chambers)[members], real * lever_factors(scale)
+    # Calibration's factor on a modulus scales the chambers' walls too, but not the pressure.
+    factor = (body.young[np.array(group.segments)] / group.young)[members]
+    return Actuation(
+        actuator=jax.tree.map(lambda numbers: numbers[members], group.actuator),
+        weight=real[..., 0] * scale**2 * factor,
+        fibres=levers * fibre(body.chamber_centre[chambers]),
+        twists=levers * _TWIST,
+        thrust=real * body.hoses[chambers] * (body.chamber_area[chambers] / factor)[..., None],
+    )
 
 
 class AtRest(NamedTuple):
@@ -118,7 +116,7 @@ def at_rest(body: Body, pressures: np.ndarray) -> AtRest:
     extensions, twists = _STEP * np.array([[-1, 0, 1, 0, 0], [0, 0, 0, -1, 1]])[..., None]
     for group in body.actuators:
         chambers = np.array(group.chambers)
-        factor = body.chamber_segment[chambers] @ body.young / group.young
+        factor = body.young[np.array(group.segments)] / group.young
         potential: Any = group.actuator.potential(extensions, twists, push[chambers] / factor, np)
         shorter, rest, longer, left, right = factor * potential
         push[chambers] = (shorter - longer) / (2 * _STEP)

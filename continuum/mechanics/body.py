@@ -50,6 +50,7 @@ class ActuatorGroup:
     actuator: Actuator  # each of its numbers is (k,)
     young: Array  # (k,): the segment's modulus, for which those numbers hold [Pa]
     chambers: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # their indices
+    segments: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # that hold them
 
 
 class Body(NamedTuple):
@@ -181,11 +182,13 @@ def body_of(arm: Arm, xp: ModuleType = np) -> Body:
         chamber_centre=xp.column_stack([centres.real, centres.imag]),
         payload=xp.array(arm.payload, dtype=float),
         gravity=xp.array(arm.gravity_vector),
-        actuators=_grouped([a for each in sections for a in each.actuators], young[homes], xp),
+        actuators=_grouped([a for each in sections for a in each.actuators], young, homes, xp),
     )
 
 
-def _grouped(actuators: list[Actuator], young: Any, xp: ModuleType) -> tuple[ActuatorGroup, ...]:
+def _grouped(
+    actuators: list[Actuator], young: Any, homes: np.ndarray, xp: ModuleType
+) -> tuple[ActuatorGroup, ...]:
     """By kind, so that the code to compile does not grow with the number of chambers."""
     kinds: dict[type, list[int]] = {}
     for index, actuator in enumerate(actuators):
@@ -198,8 +201,9 @@ def _grouped(actuators: list[Actuator], young: Any, xp: ModuleType) -> tuple[Act
     return tuple(
         ActuatorGroup(
             jax.tree.map(stack, *(actuators[index] for index in chambers)),
-            young[np.array(chambers)],
+            young[homes[chambers]],
             tuple(chambers),
+            tuple(homes[chambers].tolist()),
         )
         for chambers in kinds.values()
     )

@@ -29,7 +29,7 @@ _POINTS = gauss(7)[0]  # enough for an arc of a full turn
 _NEWTON_STEPS = 200
 _LONGEST_STEP = 0.2  # in strain, or in the turn of a tenth of a segment [rad]
 _OVERSHOOT = 0.8  # of the energy's slope at a step's start: more uphill at its end is too far
-_TOLERANCE = 1e-7  # on the last Newton step, which leaves an error far smaller
+_TOLERANCE = 1e-6  # on the last Newton step, which leaves an error far smaller
 
 
 @jax.tree_util.register_dataclass
@@ -160,9 +160,17 @@ def _strain_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _solve_definite(matrices: Array, vectors: Array) -> Array:
-    """(S, 6), by Cholesky's method. NaN unless the (S, 6, 6) matrices are positive definite."""
-    factor = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factor, True), vectors[..., None])[..., 0]
+    """(S, 6), by Gauss-Jordan elimination. NaN unless the (S, 6, 6) matrices are positive definite.
+
+    At this size it is several times quicker than a call to LAPACK.
+    """
+    pivots = []
+    for row in range(6):
+        pivots.append(matrices[:, row, row])
+        factors = (matrices[:, :, row] - np.eye(6)[row]) / pivots[-1][:, None]
+        vectors = vectors - factors * vectors[:, row, None]
+        matrices = matrices - factors[:, :, None] * matrices[:, None, row]
+    return vectors * jnp.where(jnp.stack(pivots, axis=1) > 0, 1.0, jnp.nan)
 
 
 def _mean_curvature_factors(taper: Array) -> Array:

@@ -10,7 +10,9 @@ _CONTROL = ("tracking", "disturbances", "robustness", "fem-plant", "real-arms")
 def main() -> None:
     """Run the study that the command line names."""
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
-    parser.add_argument("study", choices=["fidelity", "ik", "remote-centre", "vision", *_CONTROL])
+    parser.add_argument(
+        "study", choices=["fidelity", "ik", "kinds", "remote-centre", "vision", *_CONTROL]
+    )
     parser.add_argument("--plants", type=int, default=100, help="robustness")
     parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
     parser.add_argument("--models", nargs="+", default=["rod", "surrogate"], help="ik")
@@ -31,6 +33,10 @@ def main() -> None:
 
         for name in chosen.arms:
             fidelity.compare(name)
+    elif chosen.study == "kinds":
+        from experiments.benchmarks import kinds
+
+        kinds.step_costs()
     elif chosen.study == "vision":
         from experiments.benchmarks import vision
 
