@@ -5,7 +5,7 @@ theme: readthedocs
 nav:
   - index.md
   - walkthrough.md
-  - Files: [arm-file.md, logs.md, importing.md]
+  - Files: [kinds.md, arm-file.md, logs.md, importing.md]
   - Modelling: [models.md, ik.md, fem.md, cad.md, surrogate.md]
   - Calibrating: [recording.md, calibration.md]
   - Running: [tracking.md, control.md, sensors.md, hardware.md, safety.md, protocol.md]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pydantic
 import tomlkit
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from continuum.arm.cad import Cad
 from continuum.arm.composite import section_properties
@@ -31,12 +31,20 @@ MOUNTS = {
 _EXAMPLES = Path(__file__).parent / "examples"
 
 
+def _three(numbers: Any) -> Any:
+    if isinstance(numbers, str | int | float) or (isinstance(numbers, list) and len(numbers) != 3):
+        raise InputError("must be a direction of three numbers, like [0, -1, 1].")
+    return numbers
+
+
 class Arm(Table):
     """A frozen description of an arm, calibrated or not. Every quantity is in SI."""
 
     format: int = FORMAT
     mount: Annotated[str, one_of(*MOUNTS)] | None = None
-    gravity: tuple[float, float, float] | None = None  # in place of `mount`: its direction
+    gravity: Annotated[tuple[float, float, float], BeforeValidator(_three)] | None = (
+        None  # in place of `mount`: its direction
+    )
     payload: Payload = 0.0
     segments: Annotated[tuple[Segment, ...], Field(min_length=1)]
     cad: Cad | None = None

@@ -28,6 +28,7 @@ _DENSE_UP_TO = 100  # coordinates. Beyond this the articulated-body recursion is
 _CONVERGED = 4e-4  # needs no other after it
 _TOLERANCE = 5.5e-4  # on the last one
 _LARGE = 0.014  # beyond this, the next iteration needs a matrix from nearer by
+_STIFFEST = 3.0  # the most E A that the wave's time allows for, over that of a plain beam
 _LOCAL_ERROR = 0.015  # the most that the two stages may disagree in q [rad]
 _REUSE_WITHIN = 0.06  # the farthest that q may move on from the iteration matrix [rad]
 # A long lever makes the matrix sensitive to q. Beyond this slenderness that distance shrinks, by a
@@ -90,7 +91,10 @@ def sdirk2_step(
     length, mass = rod.ds.sum(), rod.mass.sum()
     slenderness = length * jnp.sqrt(mass / rod.inertia[:, 0, 0].sum())
     reuse_within = _REUSE_WITHIN * jnp.minimum(_SLENDER / slenderness, 1) ** _SLENDER_POWER
-    h, wave_time = GAMMA * dt, jnp.sqrt(mass * length / rod.law.axial.mean())
+    # A spine or a layer makes stretching far quicker than the bending that has to be accurate.
+    bending = rod.law.bending[:, 0, 0].mean() * (slenderness / length) ** 2
+    axial = jnp.minimum(rod.law.axial.mean(), _STIFFEST * bending)
+    h, wave_time = GAMMA * dt, jnp.sqrt(mass * length / axial)
 
     def solve_stage(
         carry: tuple[Motion, IterationMatrix], inputs: tuple[Array, Array]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from continuum.bounds import Bounds
-from continuum.mechanics.actuation import at_rest
+from continuum.mechanics.actuation import AtRest, at_rest
 from continuum.mechanics.body import Body
 from continuum.rod.grid import Resolution
 
@@ -29,16 +29,18 @@ def choose_resolution(
     loads = body.length * np.sqrt((carried * np.linalg.norm(body.gravity) + force) / stiffness)
     # A slender tip bends the most, but carries the least.
     loads /= np.minimum(body.taper, 1)
-    curls = np.minimum(_curls(body, bounds), _MAX_CURL)
+    chambers = at_rest(body, np.where(bounds.upper > 0, bounds.upper, bounds.lower))
+    curls = np.minimum(_curls(body, bounds, chambers), _MAX_CURL)
+    # Under a load a muscle may be slack along part of its length, which puts a kink in the strain.
+    kinked = ((chambers.push < 0) & (chambers.stiffness > 0)) @ np.asarray(body.chamber_segment) > 0
 
     resolution = []
     for index, (load, curl) in enumerate(zip(loads, curls, strict=True)):
         # Extension has one term fewer than bending, so a layer locks the last bending term.
         off_centre = np.sum((body.neutral_axis - body.centroid)[index] ** 2) / body.area[index]
         layered = body.transformed_area[index] > body.shear_area[index] or off_centre > 1e-6
-        degree = max(_degree(load, curl), _degree_for_taper(float(body.taper[index]))) + int(
-            layered
-        )
+        degree = max(_degree(load, curl), _degree_for_taper(float(body.taper[index])))
+        degree += int(layered or (kinked[index] and load > 1))
         degree = max(degree, least_degrees[index]) + refine
         points = max(degree + 2, math.ceil(2 + 1.2 * curl) + refine)
         capped = body.cap_length[index] + body.cap_mass[index] > 0
@@ -46,11 +48,10 @@ def choose_resolution(
     return tuple(resolution)
 
 
-def _curls(body: Body, bounds: Bounds) -> np.ndarray:
-    """(S,): roughly the most that each segment bends and twists [rad]."""
+def _curls(body: Body, bounds: Bounds, chambers: AtRest) -> np.ndarray:
+    """(S,): roughly the most that each segment bends and twists [rad], at full pressure."""
     homes, stiffness = np.asarray(body.chamber_segment), body.bending_stiffness()
     levers = np.linalg.norm(body.chamber_centre, axis=1)
-    chambers = at_rest(body, np.where(bounds.upper > 0, bounds.upper, bounds.lower))
     # One chamber may push while another sucks.
     both_ways = body.hoses @ (bounds.span / np.where(bounds.upper > 0, bounds.upper, bounds.span))
     # A muscle's pull fades as it shortens, as if a spring were beside it.

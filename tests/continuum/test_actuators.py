@@ -9,7 +9,8 @@ from scipy.spatial.transform import Rotation
 
 import continuum
 from continuum.arm.actuators.bellows import Convolutions
-from continuum.mechanics.actuation import at_rest
+from continuum.mechanics.actuation import actuations, at_rest
+from continuum.mechanics.body import body_of
 
 L, EA, EI = 0.15, 300.0, 0.02
 SECTION = {"axial": EA, "bending": EI, "torsion": 0.015, "mass": 0.07}
@@ -162,6 +163,7 @@ def test_a_channel_takes_what_all_its_chambers_allow():
     assert (arm.rig_bounds.upper / 1e3).tolist() == [40] * 6
 
 
+@pytest.mark.slow
 def test_a_mixed_tapered_rod_has_true_derivatives_and_turns_as_its_arcs_do(float64):
     helical = {"kind": "helical", "angles": [1.0], "radius": 0.004, "offset": 0.006}
     helical |= {"fibre_angles": [0.5], "max_pressure": 1e5}
@@ -191,3 +193,23 @@ def test_a_mixed_tapered_rod_has_true_derivatives_and_turns_as_its_arcs_do(float
     np.testing.assert_allclose(
         jax.jit(jax.jacrev(pcc.tip))(pressures), np.transpose(steps), rtol=1e-4, atol=1e-13
     )
+
+
+def test_the_actuators_tangents_are_the_derivatives_of_their_stress(float64):
+    helical = {"kind": "helical", "count": 2, "radius": 0.004, "offset": 0.006, "max_pressure": 1e5}
+    chambers = [helical | {"fibre_angles": [0.5, -0.2]}, MUSCLES | {"channels": [1, 3, 3]}]
+    segment = {"length": 0.08, "radius": 0.014, "material": "dragon-skin-20", "chambers": chambers}
+    body = body_of(continuum.Arm(mount="hanging", segments=[segment]))
+    strain, pressures = np.array([[2, -3, 1, 0, 0, 0.02]]), np.array([3e4, 5e4, 2e4, 1e4])
+
+    @jax.jit
+    def pairs(body):
+        found = []
+        for actuation in actuations(body, np.array([0]), np.array([0.7])):
+            _, by_strain, by_pressure = actuation.response(strain, pressures)
+            true = jax.jacfwd(actuation.response, (0, 1))(strain, pressures).stress
+            found += [(by_strain, true[0][:, :, 0]), (by_pressure, true[1])]
+        return found
+
+    for ours, true in pairs(body):
+        np.testing.assert_allclose(ours, true, atol=1e-12 * np.abs(true).max())

@@ -106,3 +106,22 @@ def test_new_sizes_have_gradients(float64):
     for slope, step in zip(found, 1e-4 * np.diag(values), strict=True):
         change = build(values + step).tip([])[1] - build(values - step).tip([])[1]
         assert slope == pytest.approx(change / (2 * step.sum()), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_an_arm_that_cannot_stretch_swings_as_accurately_as_any():
+    section = {"axial": 1e6, "bending": 0.02, "torsion": 0.015, "mass": 0.07}
+    muscles = {"kind": "mckibben", "count": 3, "radius": 0.004, "offset": 0.016}
+    muscles |= {"braid_angle": "25 deg", "max_pressure": 2e5}
+    sizes = {"length": 0.15, "radius": 0.025, "repeat": 3}
+    rod = continuum.model(
+        arm_of("hanging", material=None, section=section, chambers=muscles, **sizes)
+    )
+    start, _ = rod.stepper.rest(np.zeros(9))
+
+    def tips(parts):
+        commands = np.tile([1e5, 0, 0, 0, 1e5, 0, 0, 0, 1e5], (100 * parts, 1))
+        steps = np.full(100 * parts, rod.time_step / parts)
+        return rod.stepper.run(start, commands, steps).tips[parts - 1 :: parts]
+
+    assert np.sqrt(((tips(1) - tips(40)) ** 2).sum(1).mean()) < 0.004 * rod.length

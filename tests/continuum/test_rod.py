@@ -8,6 +8,9 @@ import continuum
 
 STIFFNESS = 1e6 * np.pi * 0.001**4 / 4
 
+MUSCLES = {"kind": "mckibben", "count": 3, "radius": 0.004, "offset": 0.012, "stiffness": 300.0}
+MUSCLES |= {"braid_angle": "25 deg", "max_pressure": 2e5}
+
 
 @pytest.fixture(scope="module")
 def wire(make_arm):
@@ -76,6 +79,8 @@ def test_a_buckled_arm_falls_the_way_it_is_pushed(make_arm):
         ({}, 0),
         ({"mount": "horizontal", "payload": 0.05, "repeat": 2}, 1),
         ({"young": 0.2e6, "payload": 0.1, "length": 0.25, "repeat": 1}, 2),
+        ({"mount": "horizontal", "tip_radius": 0.005, "length": 0.2, "repeat": 1}, 3),
+        ({"mount": "horizontal", "chambers": MUSCLES}, 4),
     ],
 )
 @pytest.mark.slow

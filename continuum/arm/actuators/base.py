@@ -75,7 +75,7 @@ class Chambers(Table):
     # The channel whose hose feeds each, counted from 1 over the whole arm.
     channels: Annotated[tuple[Annotated[StrictInt, Field(ge=1)], ...], _PerChamber] | None = None
     min_pressure: Pressure = 0.0
-    max_pressure: Annotated[Pressure, Field(ge=0)]
+    max_pressure: Pressure
 
     are_holes: ClassVar[bool] = False  # whether their area is taken out of the section
 
@@ -145,9 +145,10 @@ class Chambers(Table):
                 f"min_pressure is {lower / 1e3:g} kPa. Pressures are gauge, and a vented chamber "
                 "is at zero: give a vacuum between -101.3 and 0 kPa, or leave it out."
             )
-        if upper == lower:
+        if upper < 0 or upper == lower:
             raise InputError(
-                "max_pressure must be greater than 0, unless min_pressure gives a vacuum."
+                f"max_pressure must be greater than 0, and is {upper / 1e3:g} kPa. For a vacuum, "
+                "give it as min_pressure, and leave max_pressure out."
             )
         if info.context and not (upper - lower >= 100 and upper <= 10e6):
             raise InputError(
