@@ -69,10 +69,14 @@ class Arm(Table):
 
     @property
     def gravity_vector(self) -> np.ndarray:
-        """(3,) in the base frame [m/s^2]."""
+        """(3,) in the base frame, as calibration found it [m/s^2]."""
         if self.gravity is None:
             return np.array(MOUNTS[str(self.mount)])
         direction = np.divide(self.gravity, np.abs(self.gravity).max())
+        if self.calibration and any(turn := self.calibration.gravity_turn):
+            from scipy.spatial.transform import Rotation
+
+            direction = Rotation.from_rotvec(turn).apply(direction)
         return GRAVITY * direction / np.linalg.norm(direction)
 
     @property

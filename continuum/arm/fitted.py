@@ -7,11 +7,21 @@ import pydantic
 from pydantic import Field
 
 from continuum.errors import InputError
-from continuum.files.schema import Angle, Duration, Length, Pressure, Table, Voltage, plausible
+from continuum.files.schema import (
+    Angle,
+    Duration,
+    Length,
+    Pressure,
+    Stiffness,
+    Table,
+    Voltage,
+    plausible,
+)
 
 MAX_LEAD = 0.25  # the most that a delay may be negative [s]
 MAX_SHARE = 0.8  # the most weight that creep or hysteresis may have
-# Of the pressure law, as shares of `fitted_up_to`. Slack and folds go in the first few percent.
+# Of the pressure law, as shares of `fitted_up_to`, or of `fitted_down_to` in a vacuum. Slack and
+# folds go in the first few percent.
 KNOTS = (0.0, 0.07, 0.18, 0.33, 0.5, 0.68, 0.85, 1.0)
 RADIAL_BASES = 16  # the most Gaussians that the learned residual has
 BEND_TERMS = 5  # a bend sensor's weights for each segment: one on each low-order coordinate
@@ -36,6 +46,8 @@ class SegmentFit(Table):
     """Factors on one segment's modulus, mass and length, and its shape with no load."""
 
     stiffness: Factor = 1.0
+    stretching: Factor = 1.0  # on E A, besides `stiffness`
+    twisting: Factor = 1.0  # on G J, likewise
     mass: Factor = 1.0
     length: Factor = 1.0
     rest_bend: tuple[Angle, Angle] = (0.0, 0.0)  # about x and y, over the whole segment
@@ -50,8 +62,14 @@ class ChannelFit(Table):
     turn: Angle = 0.0  # added to the chamber's angle
     offset: Pressure = 0.0  # the logged pressure at which the chamber has none
     slopes: Slopes = (1.0,) * len(KNOTS)  # of the pressure law, at the knots
-    # The logarithm of the factor on its force, when its segment's other chambers are at
-    # `fitted_up_to` between them.
+    vacuum_slopes: Slopes = (1.0,) * len(KNOTS)  # below zero, as factors on the first of `slopes`
+    # These four change only the kinds of chamber that have them: see actuators/adjustments.py.
+    braid_angle: Angle = 0.0  # added to a muscle's
+    rubber: Stiffness = 0.0  # added to a muscle's `stiffness`
+    fibre_angle: Angle = 0.0  # added to the size of each helical family's
+    closed_length: Factor = 1.0  # on a bellows'
+    # The logarithm of the factor on its force, when its segment's other chambers are at the
+    # calibration's `reach` between them.
     coupling: Annotated[float, Field(ge=-5, le=5)] = 0.0
     slowness: Factor = 1.0  # on `lag`
     # Its pressure sensor reads `sensor_gain` times a settled command, plus `sensor_offset`.
@@ -118,10 +136,12 @@ class Calibration(Table):
     marker_rotation: Quaternion | None = None  # of a logged orientation, in the tip's frame
     # Where orientations are logged in a frame of their own: the world frame, as that one sees it.
     orientation_frame: Quaternion | None = None
+    # A rotation vector in the base frame, which turns the file's `gravity`. A `mount` is exact.
+    gravity_turn: tuple[Angle, Angle, Angle] = (0.0, 0.0, 0.0)
     regulator_delay: Lag = 0.0  # from a command to the first change of the measured pressure
     regulator_lag: Lag = 0.0
     lag: Lag = 0.0  # from the measured pressure to the chamber
-    venting: Factor = 1.0  # on `lag`, while a chamber empties
+    venting: Factor = 1.0  # on `lag`, while a chamber returns toward zero
     # `lag` goes as the law's slope to this power: a chamber that swells more takes longer to fill.
     swelling: Annotated[float, Field(ge=-2, le=2)] = 0.0
     # From a logged pressure to the first logged motion. Negative where pressures are logged late.
@@ -136,15 +156,24 @@ class Calibration(Table):
     quick_creep_time: Lag = 0.0
     hysteresis: Share = 0.0  # the weight of the play operator, whose threshold follows
     hysteresis_width: Annotated[Pressure, Field(ge=0)] = 0.0
-    fitted_up_to: Annotated[Pressure, Field(gt=0)] = 1e5
+    friction: Share = 0.0  # of the pressure, added to that threshold
+    fitted_up_to: Annotated[Pressure, Field(ge=0)] = 1e5
+    fitted_down_to: Annotated[Pressure, Field(le=0)] = 0.0
     segments: tuple[SegmentFit, ...]
     channels: tuple[ChannelFit, ...]
     markers: tuple[MarkerFit, ...] = ()
     residual: Annotated[tuple[RadialBasis, ...], Field(max_length=RADIAL_BASES)] = ()
     bend_sensors: tuple[BendSensor, ...] = ()
 
+    @property
+    def reach(self) -> float:
+        """The farthest from vented that it was fitted, either way [Pa]."""
+        return max(self.fitted_up_to, -self.fitted_down_to)
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.reach:
+            raise InputError("needs 'fitted_up_to' above zero, or 'fitted_down_to' below it.")
         count = len(self.channels)
         if sorted(fit.chamber for fit in self.channels) != list(range(1, count + 1)):
             raise InputError(f"the channels must name each chamber, 1 to {count}, once.")

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from continuum.arm.actuators import Chambers
 from continuum.arm.description import Arm
 from continuum.calibration.sensors import Sensors
 from continuum.models import Drive, Model
@@ -63,6 +64,18 @@ class Context(NamedTuple):
         """(C,): the segment that each channel feeds."""
         return self.arm.channel_segments[self.hoses]
 
+    @property
+    def tables(self) -> list[Chambers]:
+        """For each channel, the table of the first chamber that it feeds."""
+        tables = [table for segment in self.arm.chain for table, _ in segment.each_chamber]
+        firsts = np.unique(self.arm.chamber_channels, return_index=True)[1]
+        return [tables[chamber] for chamber in firsts[self.hoses]]
+
+    def feeds(self, kind: type[Chambers]) -> np.ndarray:
+        """(C,): whether each channel feeds a chamber of this kind."""
+        each = [isinstance(table, kind) for s in self.arm.chain for table, _ in s.each_chamber]
+        return np.isin(self.hoses, self.arm.chamber_channels[each])
+
 
 class Tied(NamedTuple):
     """A prior over the channels: a sum of independent errors with these standard deviations."""
@@ -70,16 +83,18 @@ class Tied(NamedTuple):
     shared: float = 0.0  # by all channels
     segment: float = 0.0  # by those of one segment
     channel: float = 0.0  # of each driven channel alone
+    kind: float = 0.0  # by those that feed one kind of chamber
 
     def loadings(self, context: Context) -> np.ndarray:
         """(C, unknowns)."""
-        homes = context.homes[:, None]
-        kinds = (
+        homes, kinds = context.homes[:, None], np.array([table.kind for table in context.tables])
+        groups = (
             np.ones_like(homes),
             homes == np.unique(homes),
             np.eye(len(homes))[:, context.driven],
+            kinds[:, None] == np.unique(kinds),
         )
-        return np.hstack([width * kind for width, kind in zip(self, kinds, strict=True) if width])
+        return np.hstack([width * each for width, each in zip(self, groups, strict=True) if width])
 
 
 # For each part of the model: every entry's standard deviation, or loadings (entries, unknowns).
@@ -140,6 +155,7 @@ class Parameter:
         and their values. The default is its own key in [calibration], under `per`.
     combinations: further quantities to report. It is given each key's unit vectors in theta.
     needs_positions: whether to leave it out of the report where the logs have only an angle.
+    suits: whether an arm has it at all. An arm pays nothing for those that it lacks.
     """
 
     key: str
@@ -154,6 +170,7 @@ class Parameter:
     store: str | Callable[[Setup, Context], dict[str, Any]] = ""
     combinations: Callable[[dict[str, np.ndarray], Context], Iterable[Combination]] | None = None
     needs_positions: bool = False
+    suits: Callable[[Arm], bool] = lambda _: True
 
 
 def applied(parameters: Sequence[Parameter], entries: Sequence[Value], setup: Setup) -> Setup:
@@ -209,7 +226,7 @@ class Prior(NamedTuple):
             for part, term in (each.prior(context) if callable(each.prior) else each.prior).items():
                 if isinstance(term, Tied):
                     term = np.kron(term.loadings(context), np.eye(math.prod(each.shape)))
-                columns.setdefault(part, []).extend(np.dot(axes, term).T)
+                columns.setdefault(part, []).extend(x for x in np.dot(axes, term).T if x.any())
         parts = [part for part in columns for _ in columns[part]]
         return cls(np.column_stack([x for part in columns for x in columns[part]]), parts, context)
 

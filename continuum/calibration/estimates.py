@@ -9,7 +9,7 @@ import numpy as np
 from continuum.calibration.declaration import Combination, Effect
 from continuum.calibration.instruments import Regulator
 from continuum.calibration.modal import modes_about
-from continuum.calibration.parameters import STEPS
+from continuum.calibration.remedies import STEPS
 from continuum.calibration.solver import Trial
 
 _SIDES = 1.96 * np.array([0, -1, 1])  # standard deviations to the value and its 95% interval
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
-    unit: str = ""  # such as "m", "rad", "s", "Pa" or "Hz". A factor or a share has none
+    unit: str = ""  # such as "m", "rad", "s", "Pa" or "N/m". A factor or a share has none
     remedy: str | None = None  # where the logs did not determine it, what would
 
 

@@ -14,7 +14,7 @@ from continuum.bounds import Bounds
 from continuum.calibration import stages, verdict
 from continuum.calibration.declaration import RESIDUAL, Context, Setup, Space
 from continuum.calibration.estimates import Estimate, estimates_of
-from continuum.calibration.hoses import HoseSearch
+from continuum.calibration.hoses import HoseSearch, possible_hoses
 from continuum.calibration.instruments import Regulator, fit_regulator
 from continuum.calibration.modal import Modes, Tuning, modes_about
 from continuum.calibration.numerics import align, rms
@@ -33,6 +33,7 @@ from continuum.models import Model, body_of
 from continuum.models.build import model as build_model
 
 _EFFORT, _QUICK_EFFORT = (440, 3), (260, 2)  # the samples that are fitted, and the most simulations
+_LEAST_LAW = 0.03  # of the narrowest range: the pressure law's knots spread over this at least
 _TICKS_A_PERIOD, _TICK_RANGE = 16, (0.005, 0.02)  # of the drive's clock, for the lowest mode [s]
 
 
@@ -143,24 +144,32 @@ def first_predictor(
     period = math.tau / math.sqrt(elastic + abs(pendulum))
     tick = float(np.clip(period / _TICKS_A_PERIOD, *_TICK_RANGE))
     rows = samples_of(excerpts, layout, arm.rig_bounds, tick, arm.length)
-    highest = np.quantile(np.abs(rows.program), 0.999, axis=0).max()
-    highest = np.round(max(highest, 0.03 * arm.bounds.span.min()))
-    start, space, modes = starting_point(arm, layout, rows.program.mean())
-    start = start.replaced("drive.fitted_up_to", highest)
+    # Each of the file's channels starts near the mean of the hoses that might feed it.
+    possible = possible_hoses(rows.program, arm.bounds)
+    start, space, modes = starting_point(
+        arm, layout, rows.program.mean(0) @ possible / possible.sum(0)
+    )
+    least = _LEAST_LAW * arm.bounds.span.min()
+    for key, side in (("fitted_up_to", 1), ("fitted_down_to", -1)):
+        farthest = np.quantile(side * rows.program, 0.999, axis=0).max()
+        start = start.replaced(f"drive.{key}", side * np.round(max(farthest, least)))
     if regulator:
         start = start.replaced("drive.regulator_lag", np.array(regulator.lag))
         start = start.replaced("drive.delay", np.array(regulator.delay))
     return Predictor(start, layout, space, rows, modes, np.zeros(len(rows.time), int), periods=0.7)
 
 
-def starting_point(arm: Arm, layout: Layout, pressure: float) -> tuple[Setup, Space, Modes]:
+def starting_point(
+    arm: Arm, layout: Layout, pressure: np.ndarray | float
+) -> tuple[Setup, Space, Modes]:
     """The arm as its file has it, its parameters, and its modes near `pressure` [Pa].
 
     It also compiles most of what a fit runs, so it may be called ahead of one.
     """
     model, markers = build_model(arm), len(layout.markers)
     start = Setup(model, Sensors.of(layout, arm), model.drive)
-    space = Space(PARAMETERS, segments=len(arm.chain), channels=arm.channels, markers=markers)
+    parameters = [each for each in PARAMETERS if each.suits(arm)]
+    space = Space(parameters, segments=len(arm.chain), channels=arm.channels, markers=markers)
     # Slightly uneven, so that an arm that buckles has a way to fall.
     typical = pressure + np.linspace(0, 100, arm.channels)[None]
     with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds

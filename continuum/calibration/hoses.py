@@ -6,7 +6,8 @@ c_j for each chamber. Candidate maps h, each with a rotation R, are local minima
     sum over i of w_i^2 |m_i - R c_h(i)|^2
 
 From many rotations, linear assignment (SciPy manual, linear_sum_assignment) and Kabsch's algorithm
-take turns. The best candidates get a short fit to the tip on a few samples, and one is kept.
+take turns. The best candidates get a short fit to the tip on a few samples, and one is kept. No map
+gives a hose to chambers whose limits forbid the pressures that it carried.
 """
 
 import copy
@@ -17,6 +18,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
+from continuum.bounds import Bounds
 from continuum.calibration.declaration import ALWAYS, CORE, Context, Prior
 from continuum.calibration.numerics import align, rms, spread
 from continuum.calibration.parameters import OPTIONAL
@@ -33,6 +35,19 @@ _FINALISTS = 3  # of those, the ones that get a short fit
 _MOVED_HOSE_COST = 2.0  # in log posterior: between equal fits, hoses are where the file says
 _WORTH_A_SWAP = -0.3  # a swap that seems a little worse is still tried, as the measure is rough
 _CLEARLY_BETTER = 0.7  # of the RMS error
+_PAST_A_LIMIT = 0.08  # of a chamber's range: a sensor's error and an overshoot stay within this
+_FORBIDDEN = 1e6  # the cost of a pairing that the limits forbid
+
+
+def possible_hoses(program: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """(C, C): whether the rig's channel i may be the file's j, for its (n, C) pressures [Pa].
+
+    Where the logs pass the limits under every map, those that pass them least are possible.
+    """
+    low, high = np.percentile(program, [0.5, 99.5], axis=0)[..., None]
+    excess = np.maximum(np.maximum(bounds.lower - low, high - bounds.upper), 0)
+    least = excess[linear_sum_assignment(excess)][:, None]
+    return excess <= least + _PAST_A_LIMIT * bounds.span
 
 
 class HoseSearch:
@@ -43,6 +58,7 @@ class HoseSearch:
 
     def __init__(self, rough: Predictor, context: Context, source: str) -> None:
         self.context, samples, first = context, rough.samples, rough.layout.first
+        self.possible = possible_hoses(samples.program, context.arm.bounds)
 
         # A linear fit is enough to find the lag roughly, and to set wild positions aside.
         tips, typical = samples.readings[:, first], rough.drive(np.zeros(rough.space.size))
@@ -65,13 +81,14 @@ class HoseSearch:
 
     def best(self, report: Callable[[float], None]) -> Trial:
         """The short fit with the likeliest map. `report` is told roughly the share that is done."""
-        plain = self.context.hoses
+        plain = _assignment(np.zeros(self.possible.shape), self.possible)
         if self.rough.layout.bends_toward:
-            return self._fitted(plain)
+            return self._fitted(self.context.hoses)
         motion = self.context.driven * self.pressures.std(0)
         # Maps that differ only by a turn of the whole arm fit equally. Keep the plainest of each.
         distinct: dict[str, np.ndarray] = {}
-        for hoses in sorted(_candidates(self.measured, self.modelled, motion), key=_moved_hoses):
+        candidates = _candidates(self.measured, self.modelled, motion, self.possible)
+        for hoses in sorted(candidates, key=_moved_hoses):
             distinct.setdefault(f"{self._aligned(hoses)[2]:.5e}", hoses)
         finalists = [distinct[key] for key in sorted(distinct, key=float)[:_FINALISTS]]
         fits = {}
@@ -139,6 +156,7 @@ class HoseSearch:
         gains = {
             (i, j): distance[i, i] + distance[j, j] - distance[i, j] - distance[j, i]
             for i, j in itertools.combinations(np.flatnonzero(context.driven), 2)
+            if self.possible[i, hoses[j]] and self.possible[j, hoses[i]]
         }
         swaps = []
         for i, j in sorted((p for p in gains if gains[p] > _WORTH_A_SWAP), key=lambda p: -gains[p]):
@@ -164,8 +182,16 @@ def _regress(pressures: np.ndarray, tips: np.ndarray) -> tuple[np.ndarray, np.nd
     return gains, np.linalg.norm(outputs - inputs @ gains, axis=1)
 
 
-def _candidates(measured: np.ndarray, modelled: np.ndarray, motion: np.ndarray) -> list[np.ndarray]:
-    """Likely maps from channel to chamber, the plain order first.
+def _assignment(costs: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    """The `possible` map of the least (C, C) `costs`, and among equals the plainest."""
+    moved = 1 - np.eye(len(costs))
+    return linear_sum_assignment(costs + _FORBIDDEN * ~possible + 1e-9 * moved)[1]
+
+
+def _candidates(
+    measured: np.ndarray, modelled: np.ndarray, motion: np.ndarray, possible: np.ndarray
+) -> list[np.ndarray]:
+    """Likely maps from channel to chamber, the plainest first.
 
     `measured` (channels, 3) is m, in the world frame, and `modelled` is c, in the base frame.
     A channel's weight is its share of the `motion`.
@@ -174,12 +200,12 @@ def _candidates(measured: np.ndarray, modelled: np.ndarray, motion: np.ndarray) 
     weights = (motion / np.linalg.norm(motion))[:, None]
     measured = measured / np.linalg.norm(weights * measured)
     modelled = modelled / np.linalg.norm(modelled) * np.sqrt(count)
-    misfits = {tuple(range(count)): -1.0}
+    misfits = {tuple(_assignment(np.zeros(possible.shape), possible)): -1.0}
     quaternions = np.random.default_rng(0).normal(size=(_TRIED_ROTATIONS, 4))
     for rotation in Rotation.from_quat(quaternions).as_matrix():
         for _ in range(3):
             distances = ((measured[:, None] - modelled @ rotation.T) ** 2).sum(-1) * weights**2
-            _, hoses = linear_sum_assignment(distances + 1e-9 * (1 - np.eye(count)))
+            hoses = _assignment(distances, possible)
             pairs = weights * modelled[hoses], weights * measured
             rotation = align(*(np.vstack([side, -side]) for side in pairs)).rotation
         misfit = ((weights * (measured - modelled[hoses] @ rotation.T)) ** 2).sum()

@@ -1,19 +1,18 @@
 """The parameters that calibration fits. A new one is one more entry of PARAMETERS.
 
+Those of the pressure law are in pressure_law.py, and those of only some arms in kind_parameters.py.
+
 A number in a prior is a standard deviation of theta: of a factor's logarithm, a share's logit, a
-pressure over the highest one logged, or else of the value in SI.
+pressure over the largest one logged, or else of the value in SI.
 """
 
-from collections.abc import Callable, Iterator
-from operator import attrgetter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
-from scipy.special import expit
 
-from continuum import rotations
-from continuum.arm.fitted import KNOTS, MAX_LEAD, MAX_SHARE, RADIAL_BASES
+from continuum.arm.fitted import MAX_LEAD, MAX_SHARE, RADIAL_BASES
+from continuum.arm.section import GivenStiffness
 from continuum.calibration.declaration import (
     CORE,
     RESIDUAL,
@@ -30,7 +29,30 @@ from continuum.calibration.declaration import (
     array_module,
     rounded,
 )
-from continuum.precision import is_traced
+from continuum.calibration.kind_parameters import OF_KINDS
+from continuum.calibration.pressure_law import LAWS
+from continuum.calibration.remedies import (
+    BEND_FAR,
+    HOLDS,
+    LEVELS,
+    POSES,
+    RAMPS,
+    SAG,
+    STEPS,
+    TOGETHER,
+    WEIGH,
+)
+from continuum.calibration.transforms import (
+    ANGLE,
+    FACTOR,
+    SHARE,
+    duration,
+    linear,
+    pressure,
+    shifted,
+    to_digits,
+    turned,
+)
 
 # Parts that are kept only if they help on held-out data, with the scales to try on each one's
 # prior. Only what does vary widely between real arms may be widened.
@@ -47,71 +69,21 @@ OPTIONAL = {
     "pressure offsets": (0.3, 1.0),
 }
 
-# Remedies: the motions that determine parameters.
-STEPS = "Step a channel quickly and log the ringing, at ten or more positions a period."
-_SAG = "Sag and ringing tell stiffness from strength. " + STEPS
-_LEVELS = "Step each channel up and down, at several levels."
-_RAMPS = "Ramp each channel slowly up and down, over small and large ranges."
-_HOLDS = "Hold a new pressure for 20 s or more."
-_WEIGH = "No motion tells mass from stiffness and strength together. Weigh the arm."
-_BEND_FAR = "Bend the arm far, or track a marker at the end of each segment."
-_POSES = "Drive each channel alone over its range, then several at once. An orientation helps too."
-
 _TYPICAL_LAG = 0.05  # [s]
 
 
-def quaternion_of(rotation: np.ndarray) -> tuple[float, ...]:
-    """(w, x, y, z) of a (3, 3) rotation, as the arm file keeps it."""
-    quaternion = Rotation.from_matrix(np.array(rotation)).as_quat(canonical=True, scalar_first=True)
-    return tuple(rounded(quaternion, 9))
-
-
-def to_digits(digits: int) -> Callable[[Value], Any]:
-    """Rounds a value for the arm file."""
-    return lambda value: rounded(value, digits)
-
-
-def linear(unit: str, low: float, high: float, digits: int = 6) -> Transform:
-    """theta itself, kept between two bounds."""
-    return Transform(unit, lambda x, _: x.clip(low, high), to_digits(digits))
-
-
-def duration(typical: float) -> Transform:
-    """A time that is `typical` [s] where theta is zero."""
-    return Transform("s", lambda x, _: typical * np.exp(x), to_digits(5))
-
-
-def pressure(share: Callable[[Value], Value]) -> Transform:
-    """A pressure whose ratio to the highest one logged is `share` of theta."""
-    return Transform("Pa", lambda x, start: start.drive.fitted_up_to * share(x), to_digits(0))
-
-
-def shifted(path: str) -> Transform:
-    """The length or the point at this path of a Setup, plus theta."""
-    return Transform("m", lambda x, start: attrgetter(path)(start) + x, to_digits(7))
-
-
-def turned(path: str) -> Transform:
-    """The rotation at this path of a Setup, turned about its own axes by the vector theta."""
-
-    def value(x: Value, start: Setup) -> Value:
-        if is_traced(x):
-            return rotations.compose(attrgetter(path)(start), rotations.exp(x))
-        return attrgetter(path)(start) @ Rotation.from_rotvec(x).as_matrix()
-
-    return Transform("", value, quaternion_of)
-
-
-FACTOR = Transform("", lambda x, _: array_module(x).exp(x), lambda y: rounded(y.clip(1e-4, 1e4)))
-ANGLE = Transform("rad", lambda x, _: x, lambda y: np.radians(rounded(np.degrees(y), 4)).tolist())
-# Where theta is zero, the share is a typical 8%.
-SHARE = Transform("", lambda x, _: MAX_SHARE * expit(x - 2.2), to_digits(5))
 _ALONG = Transform("m", lambda x, s: (s.sensors.along + x).clip(0, s.model.length), to_digits(7))
 
 
 def _with_rest_bend(bend: Value, setup: Setup) -> Setup:
     body = setup.model.body
     added = array_module(bend).pad(bend / body.length[:, None], ((0, 0), (0, 4)))
+    return setup.replaced("model.body.rest_strain", body.rest_strain + added)
+
+
+def _with_rest_twist(twist: Value, setup: Setup) -> Setup:
+    body = setup.model.body
+    added = (twist / body.length)[:, None] * np.eye(6)[2]
     return setup.replaced("model.body.rest_strain", body.rest_strain + added)
 
 
@@ -127,40 +99,24 @@ def _with_coupling(coupling: Value, setup: Setup) -> Setup:
     body = setup.model.body
     feeds = body.chamber_segment[body.hoses.argmax(0)]  # each channel's first segment
     neighbours = feeds @ feeds.T - np.eye(len(feeds))
-    matrix = coupling[:, None] * neighbours / setup.drive.fitted_up_to
+    matrix = coupling[:, None] * neighbours / setup.drive.reach
     return setup.replaced("drive.coupling", matrix)
-
-
-def _law_slopes(x: Value, _: Setup) -> Value:
-    """The law ends where the identity does, so that strength means the push at full pressure."""
-    slopes = np.exp(x.clip(-4, 4))
-    return slopes / np.trapezoid(slopes, KNOTS)[:, None]
-
-
-def _law_prior(context: Context) -> Terms:
-    """The slope's logarithm has a trend, and takes a smooth random walk from knot to knot.
-
-    Fibres take up their slack at low pressure and then act as a piston, so the trend ends half way
-    and the walk dies down. Bare walls go on ballooning.
-    """
-    bare = any(segment.is_bare for segment in context.arm.segments)
-    knots, gaps = np.array(KNOTS), np.arange(len(KNOTS) - 1)
-    trend = 1.4 * (knots if bare else np.minimum(knots, 0.5))
-    walk = np.tri(len(knots), len(gaps), -1) * (1.0 if bare else np.linspace(1.5, 0.5, len(gaps)))
-    correlation = 0.7 ** np.subtract.outer(gaps, gaps) ** 2 + 0.02 * np.eye(len(gaps))
-    law = np.column_stack([trend, 0.15 * walk @ np.linalg.cholesky(correlation)])
-    shared, uneven = Tied(shared=1).loadings(context), Tied(segment=1, channel=1).loadings(context)
-    return {
-        CORE: np.kron(shared, law[:, :1]),
-        "ballooning": np.kron(shared, law[:, 1:]),
-        "uneven ballooning": np.kron(uneven, 0.3 * law),
-    }
 
 
 def _stiffness_prior(context: Context) -> Terms:
     """One error for the whole casting, and a smaller one for each segment."""
     count = len(context.arm.chain)
     return {CORE: np.hstack([np.full((count, 1), 0.7), 0.3 * np.eye(count)])}
+
+
+def _mass_prior(context: Context) -> Terms:
+    """Left free, mass soaks up errors of hoses, frame and lag, and ends up several times too large.
+
+    A mass that is typed in, and not a density, may be shared out wrongly between the segments.
+    """
+    typed = np.array([isinstance(segment.section, GivenStiffness) for segment in context.arm.chain])
+    shares = np.diag(typed) - np.outer(typed, typed) / max(typed.sum(), 1)
+    return {CORE: np.hstack([0.05 * np.eye(len(typed)), 0.2 * shares])}
 
 
 def _store_lag(fitted: Setup, context: Context) -> dict[str, Any]:
@@ -185,13 +141,7 @@ def _bending(axes: dict[str, np.ndarray], context: Context) -> Iterator[Combinat
     """Strength times lever over stiffness."""
     stiffness = axes["stiffness"][context.homes]
     for number, bending in enumerate(axes["strength"] + axes["lever"] - stiffness, 1):
-        yield Combination("bending", bending, _POSES, f"p{number}")
-
-
-def _ballooning(axes: dict[str, np.ndarray], _: Context) -> Iterator[Combination]:
-    """The law's last slope over its first."""
-    for number, knots in enumerate(axes["slopes"], 1):
-        yield Combination("ballooning", knots[-1] - knots[0], _RAMPS, f"p{number}")
+        yield Combination("bending", bending, POSES, f"p{number}")
 
 
 def _lags(axes: dict[str, np.ndarray], context: Context) -> Iterator[Combination]:
@@ -232,8 +182,8 @@ def _near_the_arm(context: Context) -> Terms:
 
 PARAMETERS = [
     _of_the_frames("rotation", "model.frame.rotation", {CORE: 1.0}, turns=True),
-    _of_the_frames("origin", "model.frame.origin", lambda c: {CORE: c.arm.length}, remedy=_POSES),
-    _of_the_frames("marker", "model.frame.marker", _near_the_arm, remedy=_POSES),
+    _of_the_frames("origin", "model.frame.origin", lambda c: {CORE: c.arm.length}, remedy=POSES),
+    _of_the_frames("marker", "model.frame.marker", _near_the_arm, remedy=POSES),
     _of_the_frames("marker_rotation", "sensors.rotation", {CORE: 1.0}, turns=True),
     _of_the_frames(
         "markers",
@@ -243,10 +193,10 @@ PARAMETERS = [
         store="calibration.markers.offset",
     ),
     Parameter("along", Effect.STATICS, _ALONG, _near_the_arm, apply="sensors.along", per="markers"),
-    _factor("stiffness", "segments", "young", _stiffness_prior, _SAG),
-    # Left free, mass soaks up errors of hoses, frame and lag, and ends up several times too large.
-    _factor("mass", "segments", "density cap_mass", {CORE: 0.05}, _WEIGH),
-    _factor("length", "segments", "length", {CORE: 0.05}, _BEND_FAR),
+    *OF_KINDS,  # before the factors on strength and length, as they start from the file's own
+    _factor("stiffness", "segments", "young", _stiffness_prior, SAG),
+    _factor("mass", "segments", "density cap_mass", _mass_prior, WEIGH),
+    _factor("length", "segments", "length", {CORE: 0.05}, BEND_FAR),
     Parameter(
         "rest_bend",
         Effect.STATICS,
@@ -258,17 +208,34 @@ PARAMETERS = [
         shape=(2,),
         labels=("about x", "about y"),
     ),
-    _factor("strength", "channels", "chamber_area", {CORE: Tied(0.4, 0.15, 0.2)}, _SAG),
+    # Never fitted. Its column of the Jacobian shows diagnosis.py what a twist would explain.
+    Parameter(
+        "rest_twist",
+        Effect.STATICS,
+        ANGLE,
+        {},
+        "",
+        _with_rest_twist,
+        "segments",
+        store=lambda *_: {},
+    ),
+    _factor(
+        "strength",
+        "channels",
+        "chamber_area",
+        {CORE: Tied(kind=0.4, segment=0.15, channel=0.2)},
+        SAG,
+    ),
     _factor(
         "lever",
         "channels",
         "chamber_centre",
         {CORE: Tied(segment=0.3), "uneven levers": Tied(channel=0.3)},
-        "Raise all of a segment's chambers together, so that it extends without bending.",
+        TOGETHER,
         combinations=_bending,
     ),
     Parameter(
-        "turn", Effect.STATICS, ANGLE, {CORE: Tied(channel=0.4)}, _POSES, _with_turn, "channels"
+        "turn", Effect.STATICS, ANGLE, {CORE: Tied(channel=0.4)}, POSES, _with_turn, "channels"
     ),
     Parameter("damping", Effect.MODES, FACTOR, {TIMING: 1.0}, STEPS, apply="damping"),
     Parameter(
@@ -280,8 +247,8 @@ PARAMETERS = [
         store=_store_lag,
         combinations=_lags,
     ),
-    _of_memory("venting", FACTOR, {"slow or fast venting": 0.7}, _LEVELS),
-    _of_memory("swelling", linear("", -2, 2), {"lag from swelling": 0.6}, _LEVELS),
+    _of_memory("venting", FACTOR, {"slow or fast venting": 0.7}, LEVELS),
+    _of_memory("swelling", linear("", -2, 2), {"lag from swelling": 0.6}, LEVELS),
     Parameter(
         "delay",
         Effect.MODES,
@@ -290,22 +257,14 @@ PARAMETERS = [
         STEPS,
         apply=lambda delay, setup: setup.replaced("drive.delay", setup.drive.delay + delay),
     ),
-    _of_memory("creep", SHARE, {CORE: 1.2}, _HOLDS),
-    _of_memory("creep_time", duration(2.0), {TIMING: 1.0}, _HOLDS),
+    _of_memory("creep", SHARE, {CORE: 1.2}, HOLDS),
+    _of_memory("creep_time", duration(2.0), {TIMING: 1.0}, HOLDS),
     # The share itself and not its logit, so that zero is none.
     _of_memory("quick_creep", linear("", 0, MAX_SHARE, 5), {"quick creep": 0.2}, STEPS),
     _of_memory("quick_creep_time", duration(0.25), {"quick creep": 0.7}, STEPS, store=_store_quick),
-    _of_memory("hysteresis", SHARE, {TIMING: 1.2}, _RAMPS),
-    _of_memory("hysteresis_width", pressure(lambda x: 0.1 * np.exp(x)), {TIMING: 0.8}, _RAMPS),
-    Parameter(
-        "slopes",
-        Effect.LAW,
-        FACTOR._replace(value=_law_slopes),
-        _law_prior,
-        per="channels",
-        shape=(len(KNOTS),),
-        combinations=_ballooning,
-    ),
+    _of_memory("hysteresis", SHARE, {TIMING: 1.2}, RAMPS),
+    _of_memory("hysteresis_width", pressure(lambda x: 0.1 * np.exp(x)), {TIMING: 0.8}, RAMPS),
+    *LAWS,
     Parameter(
         "offset",
         Effect.LAW,

@@ -13,20 +13,19 @@ import numpy as np
 from continuum.arm.description import Arm
 from continuum.arm.fitted import Calibration
 from continuum.bounds import Bounds
+from continuum.calibration.gauge import check_sign, in_gauge
 from continuum.calibration.samples import Excerpt, names_of
 from continuum.calibration.tracks import Layout, is_tracked, motion_of, readings_of, rows_at
 from continuum.errors import InputError, warn
 from continuum.exports.alignment import match_clocks
 from continuum.exports.clocks import between_ticks
-from continuum.files.log import AMBIENT, ATMOSPHERE, UNMEASURED, Log
+from continuum.files.log import UNMEASURED, Log
 from continuum.mechanics.actuation import effective_areas
 from continuum.models import body_of
 from continuum.poses import conjugate, product
 
 _SMALLEST_MOTION = 0.03  # of a channel's range, for it to count as driven
 _OUT_OF_PLANE = 0.1  # the most sideways bending that an angle allows, against that in its plane
-_ONE_BAROMETER = 6e3  # sensors that read the same air agree within this [Pa]
-_OVER_LIMIT = 1.05
 # Rows in ms under [s] seem to be far apart, for hours, yet with hardly a change between them.
 _SPARSE, _AN_HOUR, _SMALL_CHANGE = 0.9, 3600.0, 0.04  # [s], [s], and a share of the range
 _SLOWEST_LOGGER = 4.0  # rows further apart than this are not a creep test at 1 Hz either [s]
@@ -49,9 +48,10 @@ def prepared(
         raise InputError("give one or more logs.")
     angles, logs = _by_angle(logs), [_as_calibrated(log, arm.fit) for log in logs]
     _check_time_unit(logs)
-    logs = [_with_distinct_times(log if gauge else _in_gauge(log, bounds.upper)) for log in logs]
+    logs = [_with_distinct_times(log if gauge else in_gauge(log, bounds)) for log in logs]
     logs = [_with_poses_after_their_pressures(log) for log in logs]
     for log in logs:
+        check_sign(log, bounds)
         log.check_channels(bounds.upper)
     if angles:
         return _in_one_plane(arm, logs, bounds)
@@ -129,39 +129,6 @@ def _as_calibrated(log: Log, fit: Calibration) -> Log:
     if fit.orientation_frame and log.quaternions is not None:
         turned = product(conjugate(fit.orientation_frame), log.quaternions)
         log = dataclasses.replace(log, quaternions=turned)
-    return log
-
-
-def _in_gauge(log: Log, limits: np.ndarray) -> Log:
-    """With the atmosphere taken off pressures that are absolute. `limits` are (channels,) [Pa]."""
-    program = log.program
-    if program.shape[1] != len(limits):
-        return log  # refused later, with a better message
-    low, high = np.percentile(program, [0.5, 99.5], axis=0)
-    used = high > 0.03 * limits  # a column of zeros stands for an unused channel
-    if not used.any() or low[used].min() < AMBIENT[0]:
-        return log
-    never = f"{log.source}: no pressure falls below {low[used].min() / 1e3:.1f} kPa"
-    vented = low[used].max() < AMBIENT[1] and np.ptp(low[used]) < _ONE_BAROMETER
-    first = np.median(program[:5, used])
-    ambient = first if vented and abs(first - low[used].mean()) < _ONE_BAROMETER / 3 else ATMOSPHERE
-    if (high > _OVER_LIMIT * limits).any() and (high - ambient < _OVER_LIMIT * limits).all():
-        warn(
-            f"{never}, and the highest are past the arm's limit. They are taken as absolute, and "
-            f"{ambient / 1e3:.1f} kPa is subtracted. The arm file is in gauge pressure."
-        )
-        # Beside commands, measured pressures have an offset of their own, which is fitted.
-        name = "pressures" if log.commands is None else "commands"
-        return dataclasses.replace(log, **{name: getattr(log, name) - used * ambient})
-    if vented:
-        raise InputError(
-            f"{never}, so they look absolute. Add --absolute to subtract the atmosphere, or "
-            "--gauge if the arm was really kept under pressure (in Python, gauge=True)."
-        )
-    warn(
-        f"{never}. They are taken as gauge, and the model only extrapolates below that. If they "
-        "are absolute, add --absolute."
-    )
     return log
 
 

@@ -8,19 +8,21 @@ from continuum.arm.description import Arm
 from continuum.arm.fitted import Calibration
 from continuum.calibration.declaration import rounded
 from continuum.calibration.instruments import Regulator, fit_bend, latency_of, own_frame
-from continuum.calibration.parameters import quaternion_of
 from continuum.calibration.samples import Excerpt, Samples
 from continuum.calibration.solver import Trial
+from continuum.calibration.transforms import quaternion_of
 
 
 def arm_of(trial: Trial, regulator: Regulator | None) -> Arm:
     """The arm with every parameter stored as its declaration says."""
     predictor, context, theta = trial.predictor, trial.prior.context, trial.theta
     start, fitted, layout = predictor.start, predictor.fitted(theta), predictor.layout
+    lower, upper = context.arm.bounds
     stored: dict[str, Any] = {
         "calibration.regulator_delay": rounded(start.drive.delay, 5),
         "calibration.regulator_lag": rounded(start.drive.regulator_lag, 5),
-        "calibration.fitted_up_to": rounded(start.drive.fitted_up_to, 0),
+        "calibration.fitted_up_to": rounded(start.drive.fitted_up_to * upper.any(), 0),
+        "calibration.fitted_down_to": rounded(start.drive.fitted_down_to * lower.any(), 0),
         "calibration.channels.chamber": (context.hoses + 1).tolist(),
         "calibration.channels.identified": context.driven.tolist(),
         "calibration.markers.name": layout.markers,

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.description import Arm
 from continuum.calibration.numerics import align, rms, spread
-from continuum.calibration.parameters import quaternion_of
 from continuum.calibration.scoring import validate
+from continuum.calibration.transforms import quaternion_of
 from continuum.calibration.verdict import UNUSABLE
 from continuum.errors import CalibrationError, InputError, warn
 from continuum.files.log import Log

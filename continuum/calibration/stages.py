@@ -32,7 +32,7 @@ _PINNED = 1e3  # the weight that holds the other unknowns to a point of that gri
 _REGIONS, _SHORT_STRETCHES = 8, 60  # for the folds: clusters of pressure, and pieces of time
 _WHITE = 0.5  # errors with this share of independent samples are noise, and hold nothing to learn
 _ERROR_FLOOR = 0.015  # of the motion
-# A Gaussian's width: of the gap to its neighbour, and at least of the highest pressure.
+# A Gaussian's width: of the gap to its neighbour, and at least of the largest pressure.
 _OVERLAP, _NARROWEST = 0.6, 0.15
 _NEGLIGIBLE = 3e-4  # of the arm's length
 _SMALL_DEFECT, _LARGE_DEFECT = 0.25, 0.5  # of the fit's error: not worth a simulation, most of it
@@ -127,7 +127,7 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
         everything[RESIDUAL], pressures = 1.0, _effective_at_samples(trial)
         centres = np.resize(clusters(pressures, RADIAL_BASES), (RADIAL_BASES, pressures.shape[1]))
         gaps = np.sort(np.linalg.norm(centres[:, None] - centres, axis=-1))[:, 1]
-        widths = np.maximum(_OVERLAP * gaps, _NARROWEST * predictor.start.drive.fitted_up_to)
+        widths = np.maximum(_OVERLAP * gaps, _NARROWEST * predictor.start.drive.reach)
         start = predictor.start.replaced("drive.rbf_centres", centres)
         start = start.replaced("drive.rbf_widths", widths)
         # The model is not the truth, so a few poses and steps must not be matched at any price.

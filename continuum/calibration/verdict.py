@@ -69,10 +69,10 @@ def fault_of(arm: Arm, unexplained: float) -> str | None:
     stiffness = np.array([each.stiffness for each in arm.fit.segments])[arm.channel_segments]
     strength = np.array([each.strength for each in arm.fit.channels])
     gain = np.median(strength / stiffness[arm.hoses])
-    if gain > _HIGH_GAIN and arm.fit.fitted_up_to < _LOW_RANGE * arm.bounds.magnitude.min():
+    if gain > _HIGH_GAIN and arm.fit.reach < _LOW_RANGE * arm.bounds.magnitude.min():
         return (
             f"the arm moves {gain:.1f} times as far as its file says, at pressures of at most "
-            f"{arm.fit.fitted_up_to / 1e3:.3g} kPa. Are they in psi? Otherwise correct the "
+            f"{arm.fit.reach / 1e3:.3g} kPa. Are they in psi? Otherwise correct the "
             "material and max_pressure, as the arm could not bear that limit."
         )
     return None

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from continuum.arm.actuators import Actuator, Piston
+from continuum.arm.actuators.adjustments import ADJUSTMENTS
 from continuum.arm.composite import SectionProperties, section_properties
 from continuum.arm.description import Arm
 from continuum.arm.segment import mean_area_factor
@@ -115,6 +116,22 @@ class Body(NamedTuple):
         """The same arm, with channel i feeding what channel `hoses[i]` feeds now."""
         return self._replace(hoses=self.hoses[:, hoses])
 
+    @property
+    def spring_length(self) -> Array:
+        """(K,): a lengthwise spring's E A at the base, over its stiffness, in each chamber [m]."""
+        return self.chamber_segment @ (self.length / self.length_factor / self.taper)
+
+    def adjusted(self, key: str, values: Any, xp: ModuleType) -> "Body":
+        """With its actuators changed by calibration's (C,) `values` of a key of ADJUSTMENTS."""
+        (kind, adjust), groups = ADJUSTMENTS[key], list(self.actuators)
+        for place, group in enumerate(groups):
+            if type(group.actuator) is kind:
+                rows = np.array(group.chambers)
+                changes = self.hoses[rows] @ values, self.spring_length[rows]
+                actuator = adjust(group.actuator, *changes, xp)
+                groups[place] = dataclasses.replace(group, actuator=actuator)
+        return self._replace(actuators=tuple(groups))
+
     def bending_stiffness(self) -> np.ndarray:
         """(S,): E I about the weaker axis [N m^2]. Not for use under jit."""
         return np.asarray(self.young) * np.linalg.eigvalsh(self.transformed_moment)[:, 0]
@@ -164,7 +181,7 @@ def body_of(arm: Arm, xp: ModuleType = np) -> Body:
     shift = column(chamber_fits, "lever") * xp.exp(1j * column(chamber_fits, "turn"))
     centres = centres @ np.array([1, 1j]) * shift
     shared = (set(Body._fields) & set(SectionProperties._fields)) - {"actuators"}
-    return Body(
+    body = Body(
         length=length,
         length_factor=column(fit.segments, "length"),
         taper=column(chain, "taper"),
@@ -183,6 +200,14 @@ def body_of(arm: Arm, xp: ModuleType = np) -> Body:
         payload=xp.array(arm.payload, dtype=float),
         gravity=xp.array(arm.gravity_vector),
         actuators=_grouped([a for each in sections for a in each.actuators], young, homes, xp),
+    )
+    if not arm.calibration:
+        return body
+    for key in ADJUSTMENTS:
+        body = body.adjusted(key, column(fit.channels, key), xp)
+    return body._replace(
+        transformed_area=body.transformed_area * column(fit.segments, "stretching"),
+        torsion_constant=body.torsion_constant * column(fit.segments, "twisting"),
     )
 
 

@@ -7,8 +7,8 @@ the hose's lag, hysteresis, and two Kelvin-Voigt elements of creep. A static map
     f = law(g) exp(coupling g)
     effective = f + sum over k of weight_k exp(-|f - centre_k|^2 / (2 width_k^2))
 
-The law has a piecewise-linear slope. The last term, the learned residual, is a sum of Gaussian
-radial basis functions (SciPy manual, RBFInterpolator).
+The law has a piecewise-linear slope, with knots of its own on each side of zero. The last term, the
+learned residual, is a sum of Gaussian radial basis functions (SciPy manual, RBFInterpolator).
 """
 
 from typing import NamedTuple
@@ -40,18 +40,22 @@ class Drive(NamedTuple):
 
     regulator_lag: Array  # () [s]
     lag: Array  # (C,) of the hose [s]
-    venting: Array  # (): the factor on `lag` while a chamber empties
+    venting: Array  # (): the factor on `lag` while a chamber returns toward zero
+    has_vacuum: Array  # (): 1 or 0. Without one, a pressure below zero is only a sensor's error
     swelling: Array  # (): `lag` goes as the law's slope to this power
     delay: Array  # () [s]: a shift of the whole response, so applied by `simulate`, not by a step
     hysteresis: Array  # (): the weight of the play operator
-    hysteresis_width: Array  # (): its threshold [Pa]
+    hysteresis_width: Array  # (): its threshold at zero pressure [Pa]
+    friction: Array  # (): the share of the pressure that adds to that threshold
     creep: Array  # (): the weight of the slow Kelvin-Voigt element
     creep_time: Array  # () [s]
     quick_creep: Array  # (): the same for the fast one
     quick_creep_time: Array  # () [s]
     offset: Array  # (C,) [Pa]
     slopes: Array  # (C, knots): of the law, linear between the knots and constant beyond them
-    fitted_up_to: Array  # () [Pa]: the pressure of the last knot
+    vacuum_slopes: Array  # (C, knots): the same below zero, as factors on the first of `slopes`
+    fitted_up_to: Array  # () [Pa]: the pressure of the last knot, above zero
+    fitted_down_to: Array  # () [Pa]: and below zero
     coupling: Array  # (C, C): on the logarithm of the row's force, of the column's pressure [1/Pa]
     rbf_centres: Array  # (RADIAL_BASES, C) [Pa]
     rbf_widths: Array  # (RADIAL_BASES,) [Pa]
@@ -61,9 +65,9 @@ class Drive(NamedTuple):
     def static_map(self, pressures: Array) -> Array:
         """The effective pressures once every lag has died away: (..., C) -> (..., C) [Pa]."""
         gauge = pressures - self.offset
-        beyond, crossed = self._along_law(gauge)
-        curved = (jnp.diff(self.slopes) * crossed * (beyond - crossed * _GAPS / 2)).sum(-1)
-        mapped = self.slopes[:, 0] * gauge + self.fitted_up_to * curved
+        slopes, end, beyond, crossed = self._along_law(gauge)
+        curved = (jnp.diff(slopes) * crossed * (beyond - crossed * _GAPS / 2)).sum(-1)
+        mapped = slopes[..., 0] * gauge + end * curved
         mapped *= jnp.exp((self.coupling * gauge[..., None, :]).sum(-1))
         distances = ((mapped[..., None, :] - self.rbf_centres) ** 2).sum(-1)
         bases = jnp.exp(-distances / (2 * self.rbf_widths**2))
@@ -72,18 +76,30 @@ class Drive(NamedTuple):
     @in_float64
     def law_slope(self, pressures: Array) -> Array:
         """(..., C): the slope of each channel's pressure law."""
-        crossed = self._along_law(pressures - self.offset)[1]
-        return self.slopes[:, 0] + (jnp.diff(self.slopes) * crossed).sum(-1)
+        slopes, _, _, crossed = self._along_law(pressures - self.offset)
+        return slopes[..., 0] + (jnp.diff(slopes) * crossed).sum(-1)
+
+    @property
+    def reach(self) -> float:
+        """The farthest knot from zero, either way [Pa]. Not for use under jit."""
+        return max(float(self.fitted_up_to), -float(self.fitted_down_to))
 
     def is_identity(self) -> bool:
         """Whether `static_map` changes nothing. Not for use under jit."""
-        added = self.offset, np.asarray(self.slopes) - 1, self.coupling, self.rbf_weights
+        slopes = np.array([self.slopes, self.vacuum_slopes])
+        added = self.offset, slopes - 1, self.coupling, self.rbf_weights
         return not any(np.asarray(part).any() for part in added)
 
-    def _along_law(self, gauge: Array) -> tuple[Array, Array]:
-        """For each gap between knots: how far past its start, and the share of it crossed."""
-        beyond = gauge[..., None] / self.fitted_up_to - np.array(KNOTS[:-1])
-        return beyond, jnp.clip(beyond / _GAPS, 0.0, 1.0)
+    def _along_law(self, gauge: Array) -> tuple[Array, Array, Array, Array]:
+        """The slopes and the last knot [Pa] on each pressure's side of zero.
+
+        Then, for each gap between knots: how far past its start it is, and the share crossed.
+        """
+        sucks = gauge < 0
+        slopes = jnp.where(sucks[..., None], self.slopes[:, :1] * self.vacuum_slopes, self.slopes)
+        end = jnp.where(sucks, self.fitted_down_to, self.fitted_up_to)
+        beyond = (gauge / end)[..., None] - np.array(KNOTS[:-1])
+        return slopes, end, beyond, jnp.clip(beyond / _GAPS, 0.0, 1.0)
 
     def rest(self, pressures: Array) -> DriveState:
         """The state after holding (C,) pressures [Pa] for ever."""
@@ -100,11 +116,12 @@ class Drive(NamedTuple):
         """As `step`, but with the pressures that go into `static_map`."""
         held = memory.Ramp(commands, commands)
         regulated = memory.first_order_lag(state.regulated, held, self.regulator_lag, dt)
-        venting = jnp.where(regulated.mean < state.chamber, self.venting, 1.0)
+        outward = jnp.where(self.has_vacuum > 0, state.chamber, 1.0)
+        venting = jnp.where((regulated.mean - state.chamber) * outward < 0, self.venting, 1.0)
         lag = self.lag * self.law_slope(state.chamber) ** self.swelling * venting
         chamber = memory.first_order_lag(state.chamber, regulated, lag, dt)
         play, output = memory.play_operator(
-            state.play, chamber, self.hysteresis, self.hysteresis_width
+            state.play, chamber, self.hysteresis, self.hysteresis_width, self.friction
         )
         quick, output = memory.kelvin_voigt(
             state.quick_creep, output, self.quick_creep, self.quick_creep_time, dt
@@ -119,8 +136,8 @@ class Drive(NamedTuple):
             (self.quick_creep, self.quick_creep_time),
         ):
             wanted = memory.invert_kelvin_voigt(times, wanted, float(weight), float(time))
-        threshold = float(self.hysteresis_width)
-        return memory.invert_play_operator(wanted, float(self.hysteresis), threshold)
+        play = map(float, (self.hysteresis, self.hysteresis_width, self.friction))
+        return memory.invert_play_operator(wanted, *play)
 
 
 def drive_of(arm: Arm) -> Drive:
@@ -128,16 +145,21 @@ def drive_of(arm: Arm) -> Drive:
     fit, count = arm.fit, arm.channels
     homes = arm.channel_segments[arm.hoses]
     neighbours = (homes[:, None] == homes) & ~np.eye(count, dtype=bool)
-    coupling = np.array([channel.coupling for channel in fit.channels]) / fit.fitted_up_to
+    coupling = np.array([channel.coupling for channel in fit.channels]) / fit.reach
     centres, weights = np.zeros((2, RADIAL_BASES, count))
     widths = np.full(RADIAL_BASES, 1e5)
     for index, basis in enumerate(fit.residual):
         centres[index], widths[index], weights[index] = basis.centre, basis.width, basis.added
+    knots = count, len(KNOTS)
     values = dict(fit) | {
         "lag": [fit.lag * channel.slowness for channel in fit.channels],
         "delay": fit.regulator_delay + fit.delay,
         "offset": [channel.offset for channel in fit.channels],
-        "slopes": np.reshape([channel.slopes for channel in fit.channels], (count, len(KNOTS))),
+        "has_vacuum": (arm.bounds.lower < 0).any(),
+        "slopes": np.reshape([channel.slopes for channel in fit.channels], knots),
+        "vacuum_slopes": np.reshape([channel.vacuum_slopes for channel in fit.channels], knots),
+        "fitted_up_to": fit.fitted_up_to or fit.reach,
+        "fitted_down_to": fit.fitted_down_to or -fit.reach,
         "coupling": coupling[:, None] * neighbours,
         "rbf_centres": centres,
         "rbf_widths": widths,

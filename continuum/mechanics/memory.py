@@ -1,12 +1,13 @@
 """Memory effects on a pressure: first-order lag, hysteresis (the play operator) and creep.
 
     lag          T y' = x - y
-    hysteresis   z = clip(z, x - r, x + r),  y = x + w (z - x)
+    hysteresis   z = clip(z, x - r, x + r),  y = x + w (z - x),  r = r0 + mu |x|
     creep        T z' = x - z,               y = x + w (z - x)
 
 x is the input and y the output, z an internal state, w a weight and r a threshold. The hysteresis
-is a Prandtl-Ishlinskii model with one play operator (Encyclopedia of Mathematics, Hysteron). The
-creep is a spring in series with one Kelvin-Voigt element (MOOSE, GeneralizedKelvinVoigtBase).
+is a Prandtl-Ishlinskii model with one play operator (Encyclopedia of Mathematics, Hysteron). Its
+threshold may grow with the pressure, as the dry friction in a muscle's braid does. The creep is a
+spring in series with one Kelvin-Voigt element (MOOSE, GeneralizedKelvinVoigtBase).
 """
 
 import math
@@ -36,11 +37,17 @@ def first_order_lag(start: Array, source: Ramp, time_constant: Array, dt: Array)
     return Ramp(source.mean - ratio * (end - start), end)
 
 
-def play_operator(z: Array, source: Ramp, weight: Array, threshold: Array) -> tuple[Array, Ramp]:
-    """Rate-independent hysteresis: the new state, and the output. `threshold` is in Pa."""
+def play_operator(
+    z: Array, source: Ramp, weight: Array, width: Array, friction: Array
+) -> tuple[Array, Ramp]:
+    """Rate-independent hysteresis: the new state, and the output.
+
+    The threshold is `width` [Pa], plus the share `friction` < 1 of the input's size.
+    """
+    threshold = width + friction * jnp.abs(source.end)
     z = jnp.clip(z, source.end - threshold, source.end + threshold)
-    friction = weight * (z - source.end)
-    return z, Ramp(source.mean + friction, source.end + friction)
+    stuck = weight * (z - source.end)
+    return z, Ramp(source.mean + stuck, source.end + stuck)
 
 
 def kelvin_voigt(
@@ -51,12 +58,18 @@ def kelvin_voigt(
     return late.end, Ramp._make(x + weight * (y - x) for x, y in zip(source, late, strict=True))
 
 
-def invert_play_operator(outputs: np.ndarray, weight: float, threshold: float) -> np.ndarray:
+def invert_play_operator(
+    outputs: np.ndarray, weight: float, width: float, friction: float
+) -> np.ndarray:
     """The inputs (n, channels) that give this series of outputs, from a vented start [Pa]."""
     inputs, z = np.empty_like(outputs), np.zeros(outputs.shape[1])
-    most = weight * threshold
+    # While it slides, y = x -+ w (r0 + mu |x|), which is solved for x. While it sticks, z is known.
+    above, below = outputs + weight * width, outputs - weight * width
+    rising = above / (1 - weight * friction * np.sign(above))
+    falling = below / (1 + weight * friction * np.sign(below))
     for row, output in enumerate(outputs):
-        inputs[row] = output + np.clip(weight / (1 - weight) * (output - z), -most, most)
+        inputs[row] = np.clip((output - weight * z) / (1 - weight), falling[row], rising[row])
+        threshold = width + friction * np.abs(inputs[row])
         z = np.clip(z, inputs[row] - threshold, inputs[row] + threshold)
     return inputs
 

@@ -18,7 +18,12 @@ from controllers.running.run import find_gaps
 from experiments.console import ERROR_UNITS
 from experiments.reports import drawing, page
 
-_SHOWN = {"m": ("mm", 1e3), "rad": ("deg", 180 / math.pi), "Pa": ("kPa", 1e-3)}
+_SHOWN = {
+    "m": ("mm", 1e3),
+    "rad": ("deg", 180 / math.pi),
+    "Pa": ("kPa", 1e-3),
+    "N/m": ("N/mm", 1e-3),
+}
 
 _MOST_POINTS = 20_000
 _MOST_LOOPS = 12
@@ -44,8 +49,8 @@ def fit_report(fit: continuum.Fit, arm_file: Path, rejected: str | None = None) 
         ),
         f"<p>On data kept out of the fit, the RMS error of the {fit.measure} went from "
         f"{fit.error_before * scale:.2f} {unit} to <b>{fit.error_after * scale:.2f} {unit}</b>. "
-        f"The logs reach {fit.arm.fit.fitted_up_to / 1e3:.0f} kPa. "
-        "Above that, the model extrapolates.",
+        f"The logs run from {fit.arm.fit.fitted_down_to / 1e3:.0f} to "
+        f"{fit.arm.fit.fitted_up_to / 1e3:.0f} kPa. Beyond that, the model extrapolates.",
         *_figures(fit.comparisons, fit.measure, held_out=True),
         "<h2>What the logs could not determine</h2>",
         "<p>These rest mostly on the arm file and the priors. Motion like that logged is still "
@@ -57,7 +62,8 @@ def fit_report(fit: continuum.Fit, arm_file: Path, rejected: str | None = None) 
         page.table(["Part", "Kept"], parts),
         "<h2>Parameters</h2><p>One with no unit is a factor on the arm file's value, or a share. "
         "Bending is strength times lever over stiffness. Ballooning is the pressure law's slope at "
-        "the highest pressure over that at zero. The intervals take the model's form as right.",
+        "the highest pressure, or the deepest vacuum, over that at zero. Braid and fibre angles "
+        "are added to the file's. The intervals take the model's form as right.",
         page.table(["Parameter", "Value", "95% interval", "Unit", ""], map(_row, fit.estimates)),
     ]
     if fit.regulator:
