@@ -52,7 +52,7 @@ def prepared(
     logs = [_with_poses_after_their_pressures(log) for log in logs]
     for log in logs:
         check_sign(log, bounds)
-        log.check_channels(bounds.upper)
+        log.check_channels(bounds)
     if angles:
         return _in_one_plane(arm, logs, bounds)
     names = (name for log in logs for name, at in log.markers.items() if is_tracked(at))

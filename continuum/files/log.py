@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from continuum.bounds import Bounds
 from continuum.errors import InputError, warn
 from continuum.files.disk import PathLike, write_atomically
 from continuum.files.table import NumberTable, check_times, format_rows, place_of, read_table
@@ -76,23 +77,23 @@ class Log:
         """Where a row is, for a message."""
         return place_of(row, self.source, self.lines)
 
-    def check_channels(self, limits: np.ndarray) -> None:
-        """Refuse a log of another arm, and warn of pressures beyond the limits [Pa]."""
-        program = self.program
-        if program.shape[1] != len(limits):
+    def check_channels(self, bounds: Bounds) -> None:
+        """Refuse a log of another arm, and warn of pressures beyond the bounds."""
+        program, (lower, upper) = self.program, bounds
+        if program.shape[1] != len(upper):
             raise InputError(
                 f"{self.source}: has {program.shape[1]} pressure channels, but the arm has "
-                f"{len(limits)}. Give one column for each chamber, from p1 on."
+                f"{len(upper)}. Give one column for each chamber, from p1 on."
             )
-        u = program / limits
+        u = bounds.normalise(program)
         excess = np.maximum(u - 1 - NOISE_ABOVE, -u - NOISE_BELOW)
         row, channel = np.unravel_index(excess.argmax(), excess.shape)
         found = (
             f"{self.place(int(row))}: p{channel + 1} is {program[row, channel] / 1e3:.4g} kPa, "
-            f"outside its limits of 0 to {limits[channel] / 1e3:g} kPa."
+            f"outside its limits of {lower[channel] / 1e3:g} to {upper[channel] / 1e3:g} kPa."
         )
         if u.max() > _ABSURD_ABOVE or u.min() < _ABSURD_BELOW:
-            raise InputError(f"{found} Check the column's unit and the arm's max_pressure.")
+            raise InputError(f"{found} Check the column's unit and the arm's pressure limits.")
         if excess.max() > 0:
             warn(f"{found} Going on with the values as logged.")
 

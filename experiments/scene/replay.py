@@ -143,7 +143,7 @@ def open_source(source: Path, log_file: Path | None) -> tuple[continuum.Arm, Rep
     if not log_file:
         return arm, None
     log = run.log if run else continuum.read_log(log_file, ("times", "pressures"))
-    log.check_channels(arm.limits)
+    log.check_channels(arm.bounds)
     replay = Replay(log, run.path_start, run.path, verdict(run)) if run else Replay(log)
     if replay.end == replay.start:
         raise InputError(f"{log_file}: spans no time, so there is no motion to show.")

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from continuum.bounds import Bounds
 from continuum.errors import InputError, SoftarmWarning
 from continuum.files.disk import write_atomically
 from continuum.files.log import Log, read_log, write_log
@@ -99,14 +100,14 @@ def test_a_last_number_that_lost_its_decimals_is_pointed_out(read):
 
 def test_a_log_of_another_arm_is_refused(read):
     with pytest.raises(InputError, match="has 2 pressure channels, but the arm has 3"):
-        read(LOG).check_channels(np.full(3, 1e5))
+        read(LOG).check_channels(Bounds(np.zeros(3), np.full(3, 1e5)))
 
 
 def test_pressures_past_the_limit_warn_and_far_past_it_are_refused(read):
     with pytest.warns(SoftarmWarning, match="line 4: p1 is 20 kPa, outside its limits of 0 to 19"):
-        read(LOG).check_channels(np.full(2, 19e3))
+        read(LOG).check_channels(Bounds(np.zeros(2), np.full(2, 19e3)))
     with pytest.raises(InputError, match="Check the column's unit"):
-        read(LOG).check_channels(np.full(2, 1e3))
+        read(LOG).check_channels(Bounds(np.zeros(2), np.full(2, 1e3)))
 
 
 def test_a_missing_pressure_holds_the_last_one(read):

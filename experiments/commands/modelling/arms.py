@@ -95,7 +95,7 @@ def simulate(
     """Run a pressure program through the model, and write a log."""
     arm = continuum.load_arm(arm_file)
     log = continuum.read_log(program, ["times", "pressures"])
-    log.check_channels(arm.limits)
+    log.check_channels(arm.bounds)
     check_output(output, [arm_file, program], overwrite)
     built = continuum.model(arm, model)
     with progress("simulating") as report:
