@@ -25,6 +25,28 @@ class Bounds(NamedTuple):
         """The farthest from vented, either way [Pa]."""
         return np.maximum(self.upper, -self.lower)
 
+    @property
+    def farthest(self) -> np.ndarray:
+        """The bound that is farther from vented, with its sign [Pa]."""
+        return np.where(self.upper >= -self.lower, self.upper, self.lower)
+
+    @property
+    def common(self) -> "Bounds":
+        """What is safe if any hose may feed any chamber: the least pressure, and the least vacuum.
+
+        Chambers that take none of either are left out of that: their hoses come from other
+        hardware.
+        """
+        lower, upper = self
+        return Bounds(
+            np.maximum(lower, lower[lower < 0].max(initial=-np.inf)),
+            np.minimum(upper, upper[upper > 0].min(initial=np.inf)),
+        )
+
+    def describe(self, channel: int) -> str:
+        """One channel's range, for a message. `channel` counts from 0."""
+        return f"{self.lower[channel] / 1e3 + 0:g} to {self.upper[channel] / 1e3 + 0:g} kPa"
+
     def normalise(self, pressures: Any) -> Any:
         """(..., channels) [Pa] as normalised pressures."""
         return (pressures - self.lower) / self.span

@@ -134,18 +134,9 @@ class Arm(Table):
 
     @property
     def rig_bounds(self) -> Bounds:
-        """What a rig may be sent.
-
-        A hose that calibration has not mapped could feed any chamber, so it gets the least pressure
-        and the least vacuum that any allows. Chambers that take none of either are left out of
-        that: their hoses come from other hardware.
-        """
-        lower, upper = self.bounds
-        identified = [channel.identified for channel in self.fit.channels]
-        return Bounds(
-            np.where(identified, lower, np.maximum(lower, lower[lower < 0].max(initial=-np.inf))),
-            np.where(identified, upper, np.minimum(upper, upper[upper > 0].min(initial=np.inf))),
-        )
+        """What a rig may be sent. A hose that calibration has not mapped could feed any chamber."""
+        bounds, identified = self.bounds, [channel.identified for channel in self.fit.channels]
+        return Bounds(*np.where(identified, bounds, bounds.common))
 
     def mass_beyond(self, place: int) -> float:
         """What the soft part of the segment at this place in the chain carries [kg]."""

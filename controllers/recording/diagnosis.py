@@ -3,15 +3,17 @@
 A false alarm costs more than a miss. So one probe can only make a channel suspect, and a fault is
 a suspicion that a longer, higher probe bears out by a wide margin. The thresholds were tuned on
 simulated rigs. This runs between two steps of a live rig, so it keeps to a few milliseconds.
+
+A sensor's change is taken as a share of what was asked, so a vacuum "rises" as a pressure does.
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from controllers.recording.excitation import PROBE_LEVELS, Probe
+from controllers.recording.excitation import PROBE_LEVELS, Probe, Side
 from controllers.rigs.base import Reading
 
 _FEWEST_FRAMES = 5  # for a stretch to be judged
@@ -20,6 +22,8 @@ _SIGNIFICANT, _CLEAR = 3, 5  # times the tip's noise
 
 # Shares of the pressure asked for. Of a pair, the FAR one stops the run and the other only warns.
 _ABSENT, _CROSSTALK = 0.15, 0.3  # no rise at all, and a rise on another channel's sensor
+_REVERSED = -0.5  # the wrong way
+_RETURNS = 0.1  # after the hold, which the drift left by an earlier probe does not
 _SHORT, _FAR_SHORT = 0.87, 0.7  # beyond a good regulator's error
 _HIGH, _FAR_HIGH = 1.12, 1.3
 _DROP, _FAR_DROP = 0.06, 0.15  # over the hold
@@ -27,6 +31,7 @@ _DROPPED_TO, _FAR_DROPPED_TO = 0.97, 0.8  # an overshoot drops too, but only to 
 _STILL_FALLING, _STILL_RISING = 0.015, 0.04  # over the end of the hold
 
 _LEAST_MOTION, _STILL = 0.001, 0.005  # shares of the arm's length
+QUIET = 0.02  # the same share: a rough file that expects less of the highest probe may mean none
 _WEAKEST = 0.05  # of the motion of the weakest channel that does move the tip
 _SAGS, _SAGS_FAR = 0.1, 0.25  # shares of the tip's motion
 
@@ -43,6 +48,24 @@ _CROSSED = "Crossed: move each sensor to its own channel's hose, or swap their i
 _JOINED = "Joined: check for two channels on one hose, or a torn wall between two chambers."
 _UNSEEN = "Check that the marker stays in the tracker's view."
 _FAINT = "Perhaps healthy: check the hose if the tip should move much further than that."
+_WRONG_WAY = (
+    "The wrong way: check that the regulator gives what the arm file asks, pressure or vacuum, and "
+    "that the rig keeps the signs. A vacuum is below zero, in commands and in Reading.pressures."
+)
+_UNDER_VACUUM = {
+    _DEAD: (
+        "Dead: check the pump and the hose, that the regulator is one for vacuum, and that the rig "
+        "passes on pressures below zero. If there is no vacuum, remove min_pressure."
+    ),
+    _BLOCKED: (
+        "Dead: check the pump, for a kinked, collapsed or loose hose, that the regulator is one "
+        "for vacuum, and that the tracker follows the marker on the tip."
+    ),
+    _LEAK: "Leaking, or a weak pump: check the fittings, the hose, the chamber and the pump.",
+    _SLOW: "Slow: check for a narrow or collapsed hose, or a weak pump.",
+    _TOO_HIGH: "Too deep: check the regulator's and the sensor's ranges and units.",
+    _NO_SENSOR: f"Check that the sensor can read a vacuum. {_NO_SENSOR}",
+}
 
 
 class Response(NamedTuple):
@@ -50,6 +73,7 @@ class Response(NamedTuple):
 
     asked: float  # [Pa]
     rises: np.ndarray  # (3, channels) in each third of the hold, as shares of `asked`
+    returns: np.ndarray  # (channels,) from the last third to the rest after it, likewise
     motion: float = np.nan  # of the tip, out and back again [m]
     noise: float = np.nan  # of the tip with no pressure: noise, ringing and drift [m]
     sag: float = np.nan  # how far the tip went back during the hold [m]
@@ -72,13 +96,15 @@ def response_to(probe: Probe, asked: float, readings: Sequence[Reading], start: 
     quiet, end = 0.75 * probe.rest, 2 * probe.rise + probe.hold + probe.rest
     before, after = during(-quiet, quiet), during(end - quiet, quiet)
     thirds = [during(probe.rise + i * probe.hold / 3, probe.hold / 3) for i in range(3)]
-    rises = np.array([_medians(pressures[rows]) for rows in thirds]) - _medians(pressures[before])
+    held = np.array([_medians(pressures[rows]) for rows in thirds])
+    rises, returns = held - _medians(pressures[before]), held[-1] - _medians(pressures[after])
+    rises, returns = rises / asked, returns / asked
 
     seen = np.isfinite(tips).all(1)
     stretches = [tips[rows & seen] for rows in (before, after, *thirds)]
     if min(map(len, stretches)) < _FEWEST_FRAMES:
-        return Response(asked, rises / asked)
-    response = Response(asked, rises / asked, *_tip_response([_despiked(s) for s in stretches]))
+        return Response(asked, rises, returns)
+    response = Response(asked, rises, returns, *_tip_response([_despiked(s) for s in stretches]))
     too_brief = probe.hold * probe.frequency <= _FEWEST_PERIODS
     return response._replace(sag=np.nan) if too_brief else response
 
@@ -133,24 +159,47 @@ class Finding(NamedTuple):
     cause: str
 
 
-def diagnose(responses: list[list[Response]], length: float) -> dict[int, Finding]:
-    """What is amiss on each channel, given its responses so far and the arm's `length` [m]."""
-    latest = [tries[-1] for tries in responses]
-    gains = [r.motion / r.asked for r in latest if _moved(r, length)]
-    found = {}
-    for channel, tries in enumerate(responses):
+def diagnose(
+    responses: dict[Side, list[Response]], length: float, quiet: Collection[Side] = ()
+) -> dict[Side, Finding]:
+    """What is amiss on each side, given its responses so far and the arm's `length` [m].
+
+    The arm file expects the `quiet` sides to leave the tip still, as a chamber that twists does.
+    """
+    latest = {side: tries[-1] for side, tries in responses.items()}
+    gains = [r.motion / abs(r.asked) for r in latest.values() if _moved(r, length)]
+    excused, found = _rightly_still(latest, length, quiet), {}
+    for side, tries in responses.items():
         last = tries[-1]
-        still = max(_STILL * length, _WEAKEST * min(gains, default=0.0) * last.asked)
-        both = _of_pressure(channel, tries, _moved(last, length)), _of_tip(tries, length, still)
+        still = max(_STILL * length, _WEAKEST * min(gains, default=0.0) * abs(last.asked))
+        of_tip = None if side in excused else _of_tip(tries, length, still)
+        both = _of_pressure(side.channel, tries, _moved(last, length)), of_tip
         if finding := max(filter(None, both), key=lambda f: f.verdict, default=None):
-            found[channel] = finding._replace(
-                verdict=Verdict.AGAIN if len(tries) == 1 else finding.verdict,
-                evidence=f"p{channel + 1}, sent {last.asked / 1e3:.3g} kPa: {finding.evidence}.",
+            verdict, evidence, cause = finding
+            # A second, higher probe the wrong way would take a chamber further out of its range.
+            verdict = Verdict.AGAIN if len(tries) == 1 and cause != _WRONG_WAY else verdict
+            found[side] = Finding(
+                verdict,
+                f"p{side.channel + 1}, sent {last.asked / 1e3:.3g} kPa: {evidence}.",
+                _UNDER_VACUUM.get(cause, cause) if side.limit < 0 else cause,
             )
     return found
 
 
-def describe(findings: dict[int, Finding]) -> str:
+def _rightly_still(
+    latest: dict[Side, Response], length: float, quiet: Collection[Side]
+) -> set[Side]:
+    """A quiet side that moves the tip far has another's hose, so one other side may be still."""
+    still = {side for side, r in latest.items() if np.isfinite(r.motion) and not _moved(r, length)}
+    swapped = sum(
+        r.motion * PROBE_LEVELS[-1] * side.limit / r.asked > QUIET * length
+        for side, r in latest.items()
+        if side in quiet and side not in still
+    )
+    return still if len(still.difference(quiet)) <= swapped else still.intersection(quiet)
+
+
+def describe(findings: dict[Side, Finding]) -> str:
     """A line of evidence for each channel, and each likely cause once."""
     lines = []
     for cause in dict.fromkeys(finding.cause for finding in findings.values()):
@@ -172,16 +221,20 @@ def _of_pressure(channel: int, tries: list[Response], moved: bool) -> Finding | 
     early, middle, late = last.rises[:, channel]
 
     def kpa(share: float) -> str:
-        return f"{round(share * last.asked / 1e3, 1) + 0:g} kPa"
+        return f"{round(share * abs(last.asked) / 1e3, 1) + 0:g} kPa"
 
-    others = np.nan_to_num(last.rises[-1])
+    verb, what = ("rose", "pressure") if last.asked > 0 else ("fell", "vacuum")
+    others = np.where(last.returns > _RETURNS, np.nan_to_num(last.rises[-1]), 0.0)
     others[channel] = 0
     if others.max() > _CROSSTALK:
-        evidence = f"the sensor of p{others.argmax() + 1} rose by {kpa(others.max())}"
+        evidence = f"the sensor of p{others.argmax() + 1} {verb} by {kpa(others.max())}"
         evidence += f", and its own by {kpa(late)}" if np.isfinite(late) else ""
         return Finding(Verdict.STOP, evidence, _JOINED if late > _ABSENT else _CROSSED)
+    if late < _REVERSED and last.returns[channel] < -_RETURNS:
+        evidence = f"its pressure {'fell' if last.asked > 0 else 'rose'} by {kpa(-late)}"
+        return Finding(Verdict.STOP, evidence, _WRONG_WAY)
 
-    rose = f"its pressure rose by {kpa(late)}"
+    rose = f"its pressure {verb} by {kpa(late)}"
     if max(early, late) < _ABSENT:
         if moved:
             return Finding(Verdict.STOP, f"the tip moved, but {rose}", _NO_SENSOR)
@@ -195,13 +248,13 @@ def _of_pressure(channel: int, tries: list[Response], moved: bool) -> Finding | 
     if late > _HIGH and slope > _HIGH:
         return Finding(_stop_if(min(late, slope) > _FAR_HIGH), rose, _TOO_HIGH)
     if early - late > _DROP and middle - late > _STILL_FALLING and late < _DROPPED_TO:
-        evidence = f"its pressure sagged from {kpa(early)} to {kpa(late)} during the hold"
+        evidence = f"its {what} sagged from {kpa(early)} to {kpa(late)} during the hold"
         clear = early - late > _FAR_DROP and late < _FAR_DROPPED_TO
         return Finding(_stop_if(clear), evidence, _LEAK)
     if late < _SHORT and late - middle > _STILL_RISING:
-        return Finding(Verdict.WARN, f"{rose}, and was still rising after the hold", _SLOW)
+        return Finding(Verdict.WARN, f"{rose}, and was still changing after the hold", _SLOW)
     if late < _SHORT and slope < _SHORT:
-        evidence = f"its pressure rose by only {kpa(late)}"
+        evidence = f"its pressure {verb} by only {kpa(late)}"
         return Finding(_stop_if(max(late, slope) < _FAR_SHORT), evidence, _LEAK)
     return None
 

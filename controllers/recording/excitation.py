@@ -1,8 +1,11 @@
-"""The excitation for a calibration: normalised pressures u, in a row for every `DT`.
+"""The excitation for a calibration: pressures, in a row for every `DT`.
 
-u runs from 0, vented, to 1 at a channel's limit. `frequency` is a guess at the arm's lowest natural
-frequency [Hz], and sets the pace of the large moves. The steps and the chirps are small enough for
-any. A chirp is logarithmic (SciPy manual, chirp), from the frequency f0 at the rate k:
+It is laid out in shares u of each channel's farthest bound, be that pressure or vacuum, so 0 is
+vented. A channel that goes both ways also reaches to u = -back, where `back` is from 0 to 1.
+
+`frequency` is a guess at the arm's lowest natural frequency [Hz], and sets the pace of the large
+moves. The steps and the chirps are small enough for any. A chirp is logarithmic (SciPy manual,
+chirp), from the frequency f0 at the rate k:
 
     f = f0 exp(k t),   u = A / gain sin(2 pi (f - f0) / k + phase),   gain = 1.17 pi sqrt(f / |k|)
 
@@ -10,11 +13,13 @@ any. A chirp is logarithmic (SciPy manual, chirp), from the frequency f0 at the 
 any resonance moves the arm about as far as a steady u = A does.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from continuum.bounds import Bounds
 from controllers.motion.planning import smoothstep
 
 DT = 0.01  # [s]
@@ -27,10 +32,32 @@ _RESONANCE = 0.15  # A, above
 _LEAST_DAMPING = 0.01  # of any real arm, which caps the gain
 _FASTEST = 15.0  # that regulators, trackers and the loop can follow [Hz]
 _LONGEST = 280.0  # for nine channels, with repeated probes; slow arms overrun it a little [s]
+_NARROW = 0.2  # a side under this share of its channel's other is lost in the regulator's error
+
+
+class Side(NamedTuple):
+    """A channel's pressure or its vacuum. They have different sources, so each is probed."""
+
+    channel: int  # from 0
+    limit: float  # below zero for vacuum [Pa]
+
+    def alone(self, level: float, channels: int) -> np.ndarray:
+        """(channels,): this share of its limit, with every other channel vented [Pa]."""
+        return level * self.limit * np.eye(channels)[self.channel]
+
+
+def sides_of(bounds: Bounds) -> list[Side]:
+    """Those worth a probe: first every pressure, and then every vacuum."""
+    return [
+        Side(channel, float(limit))
+        for limits in (bounds.upper, bounds.lower)
+        for channel, limit in enumerate(limits)
+        if abs(limit) > _NARROW * bounds.magnitude[channel]
+    ]
 
 
 class Probe(NamedTuple):
-    """One channel's rise to `level`, hold, fall and rest. The fall lasts as long as the rise."""
+    """One side's rise to `level`, hold, fall and rest. The fall lasts as long as the rise."""
 
     level: float
     rise: float  # [s]
@@ -39,14 +66,19 @@ class Probe(NamedTuple):
     frequency: float  # [Hz]
 
     def pause(self, channels: int) -> np.ndarray:
-        """(rows, channels) at rest, which come before a round of probes."""
+        """(rows, channels) at rest, which come before the probes of pressure, and of vacuum."""
         return _hold(np.zeros(channels), self.rest)
 
-    def pulse(self, channel: int, channels: int) -> np.ndarray:
-        """(rows, channels): the probe of one `channel`, from 0."""
-        top = self.level * np.eye(channels)[channel]
+    def pulse(self, side: Side, channels: int) -> np.ndarray:
+        """(rows, channels) [Pa]."""
+        top = side.alone(self.level, channels)
         rising = _move(0 * top, top, self.rise)
         return np.vstack([rising, _hold(top, self.hold), top - rising, self.pause(channels)])
+
+
+def by_sign(sides: list[Side]) -> list[list[Side]]:
+    """In rounds, with a pause before each: what is left of a pressure would pass for vacuum."""
+    return [list(group) for _, group in itertools.groupby(sides, lambda side: side.limit > 0)]
 
 
 def probes(frequency: float, quick: bool) -> list[Probe]:
@@ -60,30 +92,36 @@ def probes(frequency: float, quick: bool) -> list[Probe]:
     return [first, *(again._replace(level=level) for level in higher)]
 
 
-def main_program(channels: int, frequency: float, quick: bool, spent: float) -> np.ndarray:
-    """(rows, channels) from rest to rest, for after the probes, which took `spent` [s]."""
+def main_program(bounds: Bounds, frequency: float, quick: bool, spent: float) -> np.ndarray:
+    """(rows, channels) [Pa] from rest to rest, for after the probes, which took `spent` [s]."""
+    channels, back = len(bounds.span), bounds.span / bounds.magnitude - 1
     duration = 20.0 + 3 * channels if quick else 55.0 + 10 * channels
-    duration = min(duration, _LONGEST * max(channels / 9, 1) - spent)
+    duration = min(duration, _LONGEST * max(len(sides_of(bounds)) / 9, 1) - spent)
     fresh = VALIDATION * (spent + duration)
     time = duration - fresh
     # A smooth move that lasts two periods or more leaves under a tenth of itself as ringing.
     periods, shortest = (2.0, 1.5) if quick else (2.4, 1.9)
     move = float(np.clip(periods / frequency, shortest, 5.0))
     random = np.random.default_rng(0)
-    middle = random.uniform(0.3, 0.5, channels)
+    middle = _spread(random.uniform(0.3, 0.5, channels), back)
 
-    ramps = _ramps(channels, 0.32 * time, move)
-    poses = _poses(channels, 0.30 * time, move, random)
+    ramps = _ramps(back, 0.32 * time, move)
+    poses = _poses(back, 0.30 * time, move, random)
     parts = [
         ramps,
         poses,
-        _creep(poses[-1], middle, 0.14 * time, move),
+        _creep(poses[-1], middle, back, 0.14 * time, move),
         middle + _steps(channels, 0.11 * time, random),
         middle + _chirps(channels, 0.13 * time, frequency, random),
     ]
     # On a slow arm the parts can outlast their shares of the time.
     fresh = VALIDATION / (1 - VALIDATION) * (spent + DT * sum(map(len, parts)))
-    return np.vstack([*parts, _wander(middle, fresh, move, random)])
+    return np.vstack([*parts, _wander(middle, back, fresh, move, random)]) * bounds.farthest
+
+
+def _spread(level: np.ndarray | float, back: np.ndarray) -> np.ndarray:
+    """Levels from 0 to the highest, stretched over both sides of a channel that has two."""
+    return level * (1 + back) - _HIGHEST * back
 
 
 def _clock(duration: float) -> np.ndarray:
@@ -112,28 +150,33 @@ def _groups(channels: int, most: float) -> np.ndarray:
     return np.eye(count)[group].T
 
 
-def _ramps(channels: int, duration: float, move: float) -> np.ndarray:
-    """Up from rest and down again, for hysteresis loops and ballooning. Lower loops come first."""
-    loops = duration / (2 * move)
+def _ramps(back: np.ndarray, duration: float, move: float) -> np.ndarray:
+    """From one end to the other, for hysteresis loops and ballooning. Smaller loops come first."""
+    channels, loops = len(back), duration / (2 * move)
     groups = _groups(channels, loops)
     rounds = int(np.clip(loops / len(groups), 1, 3))
     tops = np.vstack([groups * _HIGHEST * (i + 1) / rounds for i in range(rounds)])
     poses = np.zeros((2 * len(tops) + 1, channels))
-    poses[1::2] = tops
-    return _through(poses, max(duration, 2 * move))
+    poses[1::2], poses[2::2] = tops, -back * tops
+    ramps = _through(poses, max(duration, 2 * move))
+    return np.vstack([ramps, _move(poses[-1], poses[0], move)]) if poses[-1].any() else ramps
 
 
-def _poses(channels: int, duration: float, move: float, random: np.random.Generator) -> np.ndarray:
+def _poses(
+    back: np.ndarray, duration: float, move: float, random: np.random.Generator
+) -> np.ndarray:
     """All channels at once, for their coupling. Each visits every level once."""
-    count = max(int(duration / move), 2)
+    channels, count = len(back), max(int(duration / move), 2)
     levels = np.transpose([random.permutation(count) for _ in range(channels)]) / (count - 1)
-    poses = np.vstack([np.zeros(channels), 0.9 * _HIGHEST * levels])
+    poses = np.vstack([np.zeros(channels), _spread(0.9 * _HIGHEST * levels, back)])
     return _through(poses, max(duration, count * move))
 
 
-def _creep(start: np.ndarray, end: np.ndarray, duration: float, move: float) -> np.ndarray:
+def _creep(
+    start: np.ndarray, end: np.ndarray, back: np.ndarray, duration: float, move: float
+) -> np.ndarray:
     """A long hold, far from the pose before it."""
-    pose = np.where(start < 0.4, 0.7, 0.1)
+    pose = _spread(np.where(start < _spread(0.4, back), 0.7, 0.1), back)
     held = _hold(pose, max(duration - 2 * move, 2.0))
     return np.vstack([_move(start, pose, move), held, _move(pose, end, move)])
 
@@ -171,14 +214,14 @@ def _chirp(first: float, last: float, duration: float, phases: np.ndarray) -> np
 
 
 def _wander(
-    start: np.ndarray, duration: float, move: float, random: np.random.Generator
+    start: np.ndarray, back: np.ndarray, duration: float, move: float, random: np.random.Generator
 ) -> np.ndarray:
     """Drifting loops that never stop, as on a tracked path, and then down to rest."""
     times, channels = _clock(duration), len(start)
     lap = max(3.5 * move, 6.0)
     loops = 0.22 * np.sin(math.tau * (times / lap + np.arange(channels) / 3))
     periods, phases = lap * random.uniform(1.3, 3, channels), random.random(channels)
-    path = 0.4 + loops + 0.15 * np.sin(math.tau * (times / periods + phases))
+    path = _spread(0.4 + loops + 0.15 * np.sin(math.tau * (times / periods + phases)), back)
     blend = min(move, duration / 2.5)
     venting = smoothstep((duration - 0.4 - times) / blend)
     return venting * (start + smoothstep(times / blend) * (path - start))

@@ -13,7 +13,7 @@ from continuum.errors import RigError
 if TYPE_CHECKING:
     from continuum.arm.fitted import SimulatedPlant
 
-# Every simulated regulator, as shares of the arm's highest limit.
+# Every simulated regulator, as shares of the arm's farthest bound from vented.
 DEAD_BAND = 1e-3  # each way
 SENSOR_NOISE = 1e-3
 BEND = "bend sensors"  # what a Sighting of their voltages is of
@@ -53,13 +53,13 @@ class Reading:
 
 
 class Rig(Protocol):
-    """Takes pressures, and gives readings. One that can give vacuum says so with its `bounds`."""
+    """Takes pressures, and gives readings. It may have `bounds`, which narrow the arm's own."""
 
     def step(self, pressures: np.ndarray, dt: float) -> Reading:
-        """Apply (channels,) pressures [Pa], and return at the previous deadline + `dt` [s]."""
+        """Apply (channels,) gauge pressures [Pa], and return at the last deadline + `dt` [s]."""
 
     def vent(self) -> None:
-        """Empty every chamber. Always called last, however a run ends."""
+        """Open every chamber to the air. Always called last, however a run ends."""
 
 
 class RigChoice(NamedTuple):

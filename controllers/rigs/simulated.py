@@ -15,7 +15,7 @@ from controllers.rigs.base import DEAD_BAND, SENSOR_NOISE, Reading
 
 _CREEP_TIME = 3.0  # [s]
 _HYSTERESIS_WIDTH = 0.05  # as a share of the lowest limit
-_STEP = 1 / 4095  # of the regulators' range, which is the arm's highest limit
+_STEP = 1 / 4095  # of the regulators' range, which is the arm's farthest bound from vented
 
 
 def plant_of(arm: continuum.Arm, seed: int | None) -> SimulatedPlant:
@@ -64,7 +64,7 @@ class MovingArm:
     def __init__(self, arm: continuum.Arm, plant: SimulatedPlant, regulator_lag: float) -> None:
         model, seed, self._plant = _plant_model(arm, plant, regulator_lag), plant.seed, plant
         self._model, self._stepper = model, model.stepper
-        self._progress, self.tip = self._stepper.rest(np.zeros(len(model.limits)))
+        self._progress, self.tip = self._stepper.rest(np.zeros(arm.channels))
         self.time, self.seed, self.frame = 0.0, seed, model.frame
         self.length, self._place = model.length, Packed(_backbone, model)
         self._random = np.random.default_rng([seed, 1])
@@ -112,7 +112,7 @@ class SimulatedRig:
     def __init__(self, arm: continuum.Arm, seed: int | None = None) -> None:
         self.plant = plant_of(arm, seed)
         self.moving = MovingArm(arm, self.plant, self.plant.regulator_lag)
-        self.bounds, self._range = arm.rig_bounds, arm.bounds.magnitude.max()
+        self._range = arm.bounds.magnitude.max()
         self._setpoints = np.zeros(arm.channels)
         self._random = np.random.default_rng([self.plant.seed, 2])
 

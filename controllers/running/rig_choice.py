@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import continuum
-from continuum.errors import InputError, suggest
+from continuum.errors import InputError, suggest, warn
 from controllers.hardware.emulated import EmulatedRig, rig_for
 from controllers.hardware.rig_file import RigFile, load_rig
 from controllers.hardware.serial_rig import SerialRig
@@ -46,6 +46,7 @@ def _is_file(rig: str) -> bool:
 def _plain(rig: str | Rig, arm: continuum.Arm, seed: int | None, *, strips: bool) -> RigChoice:
     if isinstance(rig, SerialRig):
         _check_count("the rig", len(rig.wiring.channels), arm)
+        _check_needs_no_vacuum("the rig", arm)
         return _wired(type(rig).__name__, lambda: rig, rig.wiring, arm)
     if not isinstance(rig, str):
         plant = rig.plant if isinstance(rig, SimulatedRig) else None
@@ -54,12 +55,14 @@ def _plain(rig: str | Rig, arm: continuum.Arm, seed: int | None, *, strips: bool
         plant = plant_of(arm, seed)
         return RigChoice("sim", lambda: SimulatedRig(arm, seed), arm.rig_bounds, plant)
     if rig.lower() in (LOCKSTEP, REAL_TIME):
+        _check_needs_no_vacuum(rig, arm)
         file = rig_for(arm.rig_bounds.upper.tolist(), rig.lower(), strips)
         return _on_board(rig, file, arm, seed)
     if ".py:" in rig:
         kind = load_class(rig, ("step", "vent"))
         return RigChoice(rig, lambda: _made(kind, arm), _own_bounds(kind, arm))
     if _is_file(rig):
+        _check_needs_no_vacuum(rig, arm)
         return _on_board(rig, load_rig(rig), arm, seed)
     advice = suggest(rig, ["sim", LOCKSTEP, REAL_TIME, "FILE.toml", "file.py:Class"])
     raise InputError(f"there is no rig '{rig}'. {advice}")
@@ -68,8 +71,23 @@ def _plain(rig: str | Rig, arm: continuum.Arm, seed: int | None, *, strips: bool
 def _check_count(name: str, count: int, arm: continuum.Arm) -> None:
     if count != arm.channels:
         raise InputError(
-            f"{name}: has {count} channels, but the arm has {arm.channels}. "
-            "List one for each chamber."
+            f"{name}: has {count} channels, but the arm has {arm.channels}. List one for each hose."
+        )
+
+
+def _check_needs_no_vacuum(name: str, arm: continuum.Arm) -> None:
+    """softarm's board gives none. A channel that goes both ways still has its positive side."""
+    lower, upper = arm.bounds
+    instead = "your own rig (--rig file.py:Class, as docs/tracking.md shows), or --rig sim"
+    if not upper.all():
+        raise InputError(
+            f"{name}: softarm's board gives no vacuum, and p{upper.argmin() + 1} takes nothing "
+            f"else. Use {instead}."
+        )
+    if lower.any():
+        warn(
+            f"{name}: softarm's board gives no vacuum, so this run keeps to zero and above. For "
+            f"the arm's whole range, use {instead}."
         )
 
 
@@ -96,13 +114,20 @@ def _wired(name: str, opener: Callable[[], Rig], wiring: Wiring, arm: continuum.
 
 
 def _own_bounds(rig: object, arm: continuum.Arm) -> continuum.Bounds:
-    """A rig gives no vacuum, unless it has Bounds that say so."""
+    """All that the arm allows, vacuum included, unless the rig has Bounds that allow less."""
     bounds = getattr(rig, "bounds", None)
     if not isinstance(bounds, continuum.Bounds):
-        bounds = continuum.Bounds(np.zeros(1), np.full(1, np.inf))
+        return arm.rig_bounds
     if {np.shape(end) for end in bounds} - {(), (1,), (arm.channels,)}:
         raise InputError(f"each end of the rig's bounds must be one pressure, or {arm.channels}.")
-    return arm.rig_bounds.limited_to(bounds)
+    both = arm.rig_bounds.limited_to(bounds)
+    if not (usable := (both.lower <= 0) & (both.upper >= 0) & (both.span > 0)).all():
+        channel = int(usable.argmin())
+        raise InputError(
+            f"the rig's bounds must include zero, and some of the {arm.bounds.describe(channel)} "
+            f"that p{channel + 1} takes. Check them, in Pa, against the arm file."
+        )
+    return both
 
 
 def _made(kind: type, arm: continuum.Arm) -> Rig:

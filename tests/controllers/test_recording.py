@@ -1,5 +1,6 @@
 """The calibration's probe and program, on a linear arm that shares no code with the models."""
 
+import re
 import warnings
 
 import numpy as np
@@ -8,9 +9,11 @@ from scipy import signal
 
 import continuum
 import controllers
+from continuum.arm.fitted import ChannelFit
 from continuum.errors import RigError, SoftarmWarning
 from controllers.motion.scales import natural_frequency
 from controllers.recording import programs
+from controllers.recording.excitation import Side
 from controllers.recording.programs import calibration_program
 
 LIMIT = 150e3
@@ -27,6 +30,10 @@ class Bench:
     noise, dropouts, outliers, frame_rows = 2e-4, 0.03, 0.02, 1
     sensors, offset = True, 0.0  # [Pa]
     supply = 1.0  # share of each command that arrives
+    deepest, rectified = (
+        -1e5,
+        False,
+    )  # the pump's vacuum [Pa], and whether it gives pressure instead
     leak = 0.0  # of a chamber that is filled once and not topped up [1/s]
     hoses = 1.0  # share of each pressure that reaches its chamber
     joints = wires = None  # matrices that mix the pressures, and the sensors' readings
@@ -44,11 +51,12 @@ class Bench:
     def step(self, pressures, dt):
         self.sent.append(pressures)
         self.vented, dt = 0, self.period
-        asked = np.maximum(pressures - self.threshold, 0) * self.supply
+        asked = np.maximum(np.abs(pressures) - self.threshold, 0) * self.supply
         self.lost = np.minimum(self.lost + dt * self.leak * (asked - self.lost), asked)
-        asked = asked - self.lost if self.joints is None else self.joints @ asked
+        asked = (asked - self.lost) * np.where(self.rectified, 1, np.sign(pressures))
+        asked = np.maximum(asked if self.joints is None else self.joints @ asked, self.deepest)
         self.pressures += (asked - self.pressures) * -np.expm1(-dt / self.lag)
-        push = (self.hoses * self.pressures / LIMIT) ** self.power
+        push = np.sign(self.pressures) * np.abs(self.hoses * self.pressures / LIMIT) ** self.power
         self.crept += (push - self.crept) * dt / 3
         rest = self.moves @ (push + self.creep * (self.crept - push))
         pole = 2 * np.pi * self.frequency * (1j - self.damping)
@@ -68,10 +76,14 @@ class Bench:
 @pytest.fixture
 def probe(make_arm, tmp_path, monkeypatch):
     """Records on a three-channel rig, and leaves out what follows the probes."""
-    monkeypatch.setattr(programs, "main_program", lambda count, *_: np.zeros((5, count)))
+    monkeypatch.setattr(programs, "main_program", lambda bounds, *_: np.zeros((5, 1)) * bounds.span)
     monkeypatch.setattr(programs, "natural_frequency", lambda _: 1.5)
-    arm = make_arm(repeat=1)
-    return lambda rig, quick=False: controllers.record_calibration(arm, rig, tmp_path, quick=quick)
+
+    def record(rig, quick=False, arm=None, **options):
+        arm = arm or make_arm(repeat=1)
+        return controllers.record_calibration(arm, rig, tmp_path, quick=quick, **options)
+
+    return record
 
 
 def second(value, others=1.0):
@@ -154,22 +166,6 @@ def test_a_whole_recording_follows_the_program_and_is_never_replaced(make_arm, t
     assert not again.sent
 
 
-def test_an_arm_that_takes_vacuum_is_recorded_without_it(make_arm, tmp_path, monkeypatch):
-    chamber = {"count": 1, "radius": 0.005, "offset": 0.008, "max_pressure": LIMIT}
-    kind = type(make_arm(repeat=1, chambers=chamber).segments[0].chambers)
-    monkeypatch.setattr(kind, "pressure_range", (-50e3, LIMIT))
-    arm = make_arm(repeat=1, chambers=chamber)
-    assert arm.bounds.lower == -50e3
-    rig = Bench(1, frequency=5, bounds=arm.bounds)
-    controllers.record_calibration(arm, rig, tmp_path / "both", quick=True)
-    assert np.min(rig.sent) == 0 and np.max(rig.sent) > 0.85 * LIMIT
-
-    monkeypatch.setattr(kind, "pressure_range", (-50e3, 0.0))
-    arm = make_arm(repeat=1, chambers=chamber)
-    with pytest.raises(continuum.InputError, match="uses no vacuum"):
-        controllers.record_calibration(arm, Bench(1, bounds=arm.bounds), tmp_path / "vacuum")
-
-
 @pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize(("channels", "swing"), [(1, 40), (3, 0.2), (9, 0.2), (9, 1.5), (30, 1)])
 def test_the_program_keeps_its_limits_from_rest_to_rest(channels, swing, quick):
@@ -186,8 +182,9 @@ def test_the_program_keeps_its_limits_from_rest_to_rest(channels, swing, quick):
 @pytest.mark.parametrize("swing", [0.2, 1.5])
 def test_nine_channels_take_under_five_minutes_though_every_probe_is_repeated(swing):
     rounds = programs.probes(swing, False)
-    spent = sum(len(p.pause(9)) + 9 * len(p.pulse(0, 9)) for p in rounds) / 100
-    assert spent + len(programs.main_program(9, swing, False, spent)) / 100 < 300
+    bounds = continuum.Bounds(np.zeros(9), np.ones(9))
+    spent = sum(len(p.pause(9)) + 9 * len(p.pulse(Side(0, 1), 9)) for p in rounds) / 100
+    assert spent + len(programs.main_program(bounds, swing, False, spent)) / 100 < 300
 
 
 @pytest.mark.parametrize("quick", [False, True])
@@ -198,3 +195,115 @@ def test_an_arm_with_little_damping_swings_gently(frequency, quick):
     turn = np.exp(2 * np.pi * frequency * (1j - 0.01) * 0.01)
     swing = signal.lfilter([1], [1, -turn], np.diff(shares, axis=0), axis=0)
     assert np.abs(swing).max() < 0.4
+
+
+VACUUM, BOTH_WAYS, PRESSURE = (-80e3, 0), (-60e3, LIMIT), (0, LIMIT)
+
+
+@pytest.fixture
+def ranged(make_arm, monkeypatch):
+    """An arm whose three chambers have these ranges, and all move the tip."""
+    monkeypatch.setattr(programs, "_quiet_sides", lambda *_: [])
+    size = {"radius": 0.005, "offset": 0.008}
+    return lambda *ranges: make_arm(
+        repeat=1,
+        chambers=[
+            size | {"angles": [2.1 * i], "min_pressure": low, "max_pressure": high}
+            for i, (low, high) in enumerate(ranges)
+        ],
+    )
+
+
+@pytest.mark.parametrize("kind", ["ringing", "slow and creeping", "poor camera"])
+@pytest.mark.parametrize("ranges", [[VACUUM] * 3, [BOTH_WAYS, PRESSURE, VACUUM]])
+def test_a_healthy_arm_raises_nothing_under_vacuum(probe, ranged, ranges, kind):
+    rig = Bench(**HEALTHY[kind], reach=0.12)  # like any lab's, it says nothing of vacuum
+    with warnings.catch_warnings(action="error"):
+        probe(rig, quick=True, arm=ranged(*ranges))
+    sides = np.sign([np.min(rig.sent, 0), np.max(rig.sent, 0)])
+    np.testing.assert_array_equal(sides.T, np.sign(ranges))
+
+
+VACUUM_FAULTS = {
+    "no pump": ({"deepest": second(0, -1e5)}, r"fell by -?0(\.\d)? kPa.\s+Dead: check the pump"),
+    "no sensors": ({"deepest": second(0, -1e5), "sensors": False}, r"tip.*\s+Dead: check the pump"),
+    "weak": ({"supply": second(0.5)}, r"fell by only.*\s+Leaking, or a weak pump"),
+    "sagging": ({"leak": second(0.3, 0)}, r"its vacuum sagged from.*\s+Leaking"),
+    "crossed": ({"wires": np.eye(3)[[0, 2, 1]]}, r"sensor of p3 fell.*\s+p3.*\s+Crossed"),
+}
+
+
+@pytest.mark.parametrize("kind", VACUUM_FAULTS)
+def test_a_fault_is_named_under_vacuum(probe, ranged, kind):
+    changes, message = VACUUM_FAULTS[kind]
+    with pytest.raises(RigError, match=f"p2, sent -.*{message}"):
+        probe(Bench(**changes), arm=ranged(VACUUM, VACUUM, VACUUM))
+
+
+def test_a_channel_that_goes_both_ways_is_probed_both_ways(probe, ranged):
+    with pytest.raises(RigError, match=r"fault.\s+p2, sent -30 kPa.*\s+Dead.*one for vacuum"):
+        probe(Bench(deepest=second(0, -1e5)), arm=ranged(*[BOTH_WAYS] * 3))
+
+
+def test_pressure_in_place_of_vacuum_stops_at_the_first_probe(probe, ranged):
+    rig = Bench(rectified=second(1, 0))
+    with pytest.raises(RigError, match=r"p2, sent -12 kPa: its pressure rose by 1.*\s+The wrong"):
+        probe(rig, arm=ranged(VACUUM, VACUUM, VACUUM))
+    assert np.min(rig.sent) == pytest.approx(-12e3)
+
+
+def test_a_pump_that_gives_out_is_told_from_a_slow_one(ranged, tmp_path):
+    rig = Bench(deepest=second(-45e3, -1e5), lag=np.array([0.06, 0.06, 0.5]), offset=4e3)
+    with pytest.warns(SoftarmWarning) as caught:
+        controllers.record_calibration(ranged(VACUUM, VACUUM, VACUUM), rig, tmp_path, quick=True)
+    _, line = str(caught[-1].message).splitlines()
+    assert re.match(r"  p2 reached only -4[45].* of -7.* kPa: a weak pump", line)
+
+
+def test_different_limits_are_reached_only_on_mapped_hoses(probe, ranged, tmp_path):
+    rough, rig = ranged((0, 60e3), PRESSURE, VACUUM), Bench()
+    with pytest.raises(continuum.InputError, match="not mapped"):
+        probe(rig, arm=rough, same_hoses=True)
+    swapped = tuple(ChannelFit(chamber=number) for number in (2, 1, 3))
+    fit = rough.fit.model_copy(update={"channels": swapped})
+    arm = rough.model_copy(update={"calibration": fit})
+    for same_hoses, limits in [(False, [60e3, 60e3, 80e3]), (True, [LIMIT, 60e3, 80e3])]:
+        rig, folder = Bench(), tmp_path / str(same_hoses)
+        controllers.record_calibration(arm, rig, folder, quick=True, same_hoses=same_hoses)
+        np.testing.assert_allclose(np.abs(rig.sent).max(0), 0.15 * np.array(limits))
+
+
+@pytest.mark.parametrize(
+    ("hoses", "dead"),
+    [([0, 1, 1], None), ([1, 0, 1], None), ([0, 0, 1], "p2"), ([0.02, 0, 1], "p2")],
+    ids=["as filed", "swapped", "another is dead", "and the wrist moves a little"],
+)
+def test_a_chamber_that_only_twists_is_not_dead(probe, hoses, dead):
+    wrist, bending = continuum.load_arm(continuum.example_file("helical")).segments
+    # A spine keeps the wrist from lengthening.
+    spine = {"radius": 0.001, "material": {"young": 2e9, "density": 1200}}
+    cord = wrist.chambers.model_dump(exclude_defaults=True) | {"radius": 0.004, "offset": 0.006}
+    segments = [
+        wrist.model_dump(exclude_defaults=True)
+        | {"chambers": cord | {"count": 2, "channels": [1, 1]}, "spine": spine},
+        bending.model_copy(update={"chambers": bending.chambers.model_copy(update={"count": 2})}),
+    ]
+    arm, rig = continuum.Arm(mount="hanging", segments=segments), Bench(hoses=np.array(hoses))
+    if dead:
+        with pytest.raises(RigError, match=f"fault.\\s+{dead}, sent.*\\s+Dead"):
+            probe(rig, arm=arm)
+    else:
+        with warnings.catch_warnings(action="error"):
+            probe(rig, arm=arm)
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_the_program_covers_both_sides_from_vented_to_vented(repeats, quick):
+    ranges = np.array([VACUUM, BOTH_WAYS, (-60e3, 20e3)] * repeats)
+    pressures = calibration_program(continuum.Bounds(*ranges.T), quick=quick).pressures
+    np.testing.assert_allclose([pressures.min(0), pressures.max(0)], 0.9 * ranges.T, rtol=1e-3)
+    assert not pressures[:20].any() and not pressures[-20:].any()
+    assert (np.abs(np.diff(pressures, axis=0)) < 0.081 * np.abs(ranges).max(1)).all()
+    fresh = pressures[-len(pressures) * 15 // 100 :, 1:3]
+    assert (fresh.min(0) < 0).all() and fresh[:, 0].max() > 0

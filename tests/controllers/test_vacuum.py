@@ -38,6 +38,6 @@ def test_it_tracks_with_vacuum_on_a_rig_that_has_it(make_arm, tmp_path, controll
     assert np.abs(run.log.commands[[0, -1]]).max() < 3e3  # from vented to vented
 
     rig = controllers.SimulatedRig(arm)
-    del rig.bounds  # a lab's rig that says nothing of vacuum
+    rig.bounds = continuum.Bounds(0, np.inf)  # a lab's rig that says it has no vacuum
     with pytest.raises(continuum.ReachError):
         controllers.track(arm, path, rig, tmp_path / "c")
