@@ -52,7 +52,7 @@ def _located(mesh: SolidMesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
     for _ in range(3):
         values, derivatives = quadratic_shapes(places, TETRAHEDRON_EDGES)
         miss = wanted - np.einsum("nk,nki->ni", values, nodes)
-        step = np.linalg.solve(nodes.swapaxes(1, 2) @ derivatives, miss[..., None])[..., 0]
+        step = _solved((nodes.swapaxes(1, 2) @ derivatives).swapaxes(1, 2), miss)
         places += np.column_stack([-step.sum(1), step])
     best = places.min(1).reshape(-1, _SHORT_LIST).argmax(1) + _SHORT_LIST * np.arange(len(points))
     return cells[best], places[best]
@@ -123,6 +123,15 @@ def _bisected(mesh: SolidMesh, marked: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _barycentric(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """(n, 4): where each of (n, 3) points lies in its tetrahedron, of (n, 4, 3) corners."""
-    sides = (corners[:, 1:] - corners[:, :1]).swapaxes(1, 2)
-    along = np.linalg.solve(sides, (points - corners[:, 0])[..., None])[..., 0]
+    along = _solved(corners[:, 1:] - corners[:, :1], points - corners[:, 0])
     return np.column_stack([1 - along.sum(1), along])
+
+
+def _solved(sides: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(n, 3): each vector as a sum of its three `sides` (n, 3, 3).
+
+    By Cramer's rule, which is many times faster than LAPACK on systems so small.
+    """
+    normals = np.cross(sides[:, [1, 2, 0]], sides[:, [2, 0, 1]])
+    volumes = np.einsum("ni,ni->n", normals[:, 0], sides[:, 0])
+    return np.einsum("nki,ni->nk", normals, vectors) / volumes[:, None]

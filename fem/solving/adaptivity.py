@@ -102,6 +102,8 @@ def refined(
         mesh, prolongation = refine(solid.mesh, _marked(here.indicators))
         finer = Solid(mesh, solid.rubbers, comm=solid.comm)
         guess = finer.state_from(prolongation @ solid.nodal(reached.state), reached.state.rotations)
+        if solid.has_touched:
+            guess = finer.with_contacts(guess)
         if mesh.remesh:
             guess = _with_linear_tension(finer, guess, loads)
         state, stable, _ = correct(finer, guess, loads, _NEWTON_TOLERANCE)

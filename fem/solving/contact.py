@@ -1,78 +1,149 @@
-"""Where a deformed solid passes through itself. The solver does not model contact.
+"""Frictionless self-contact, by a penalty on points of the surface that lie inside it.
 
-k-d trees find the faces whose bounding boxes overlap, and those are tested edge against triangle.
+    potential = sum over pressed points of  k A g^2 / 4,     k = C (mu + 2 p) / h
+
+g is a point's gap to the curved face opposite, A its share of the area, mu the shear modulus and h
+the height of the cell under it, and p the largest chamber pressure or vacuum. Each wall's points
+press on the other, so each takes half. As k follows the cell and the load, walls sink into each
+other by a small share of a cell in any material, and by less on every finer mesh.
+
+A step's second-order error is far larger than that. So a point stays pressed, and gives the
+tangent its force, by the depth that the step predicted to first order: a primal-dual active set.
+That is the true depth once the steps have shrunk to nothing.
 """
 
+import functools
+from typing import NamedTuple
+
 import numpy as np
-from scipy.spatial import KDTree
+import scipy.sparse
 
-from fem.meshing.mesh import SolidMesh
+from fem.meshing.mesh import TRIANGLE_EDGES, SolidMesh, quadratic_shapes
+from fem.solving.contact_search import Pairs, Surface, dual_basis
 
-_FACETS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])  # a curved face as four flat ones
-_BATCH = 20_000  # pairs of faces
-_GRAZING = 1e-6
+_PENALTY = 50.0  # C
+_DIVISIONS = 4  # of each edge, between the points that press
+_MEASURED_DIVISIONS = 7  # and between those that measure the penetration, most of which do not
+_NEARLY_LOST = 0.8  # of the search's reach
 
-
-def find_contact(mesh: SolidMesh, positions: np.ndarray) -> np.ndarray:
-    """(k, 3): places where the boundary, with its nodes at (n, 3) positions, crosses itself [m]."""
-    faces, _ = mesh.surface()
-    plates = np.full(len(positions), -1)
-    for index, plate in enumerate(mesh.plates):
-        plates[plate.nodes] = index
-    faces = faces[(plates[faces].min(1) < 0) | (np.ptp(plates[faces], axis=1) > 0)]
-
-    pairs = _near_pairs(positions[faces])
-    # Faces that are joined, at a node or through a plate, touch without being in contact.
-    joints = np.where(plates >= 0, -1 - plates, np.arange(len(positions)))[faces[:, :3]]
-    pairs = pairs[~(joints[pairs[:, 0], :, None] == joints[pairs[:, 1], None]).any((1, 2))]
-
-    facets = positions[faces[:, _FACETS]]
-    low, high, places = facets.min(2), facets.max(2), [np.zeros((0, 3))]
-    for start in range(0, len(pairs), _BATCH):
-        a, b = pairs[start : start + _BATCH].T
-        apart = (low[a, :, None] > high[b, None]) | (low[b, None] > high[a, :, None])
-        pair, i, j = np.nonzero(~apart.any(-1))
-        first, second = facets[a[pair], i], facets[b[pair], j]
-        places += [_piercings(first, second), _piercings(second, first)]
-    return np.unique(np.vstack(places).round(9), axis=0)
+_AT_CORNERS = quadratic_shapes(np.eye(3), TRIANGLE_EDGES)[1]
+_SECOND_DERIVATIVES = np.stack(_AT_CORNERS[1:] - _AT_CORNERS[0], axis=-1)  # (6, 2, 2)
 
 
-def _near_pairs(faces: np.ndarray) -> np.ndarray:
-    """(p, 2): the pairs among (f, 6, 3) faces whose bounding boxes overlap."""
-    low, high = faces.min(1), faces.max(1)
-    centres, diameters = (low + high) / 2, np.linalg.norm(high - low, axis=1)
-    # Faces are searched in classes of size, so that a few large ones do not widen every search.
-    classes = np.floor(2 * np.log2(diameters.max() / diameters))
-    groups = [np.flatnonzero(classes == size) for size in np.unique(classes)]
-    trees, pairs = [KDTree(centres[group]) for group in groups], []
-    for i, first in enumerate(groups):
-        for j, second in enumerate(groups[: i + 1]):
-            reach = (diameters[first].max() + diameters[second].max()) / 2
-            if i == j:
-                a, b = trees[i].query_pairs(reach, output_type="ndarray").T
-            else:
-                near = trees[i].sparse_distance_matrix(trees[j], reach, output_type="ndarray")
-                a, b = near["i"], near["j"]
-            a, b = first[a], second[b]
-            for lows, highs in zip(low.T, high.T, strict=True):
-                overlap = (lows[a] <= highs[b]) & (lows[b] <= highs[a])
-                a, b = a[overlap], b[overlap]
-            pairs.append(np.column_stack([a, b]))
-    return np.vstack(pairs)
+class Contacts(NamedTuple):
+    """The k points of a state that are near another wall."""
+
+    pairs: Pairs
+    offsets: scipy.sparse.csr_array  # (k, nodes): from nodal values, a point's less its partner's
+    pressed: np.ndarray  # (k,): the active set
+    predicted: np.ndarray  # (k,): the depth that the last step aimed at, or 0 if it had none [m]
+    unsettled: float  # the largest gap at which that step pressed or freed a point, over its reach
+
+    @property
+    def too_deep(self) -> bool:
+        """Whether some points may have sunk out of the search's reach."""
+        return bool((self.pairs.gaps < -_NEARLY_LOST * self.pairs.reach).any())
 
 
-def _piercings(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(k, 3): where edges of the `first` (p, 3, 3) triangles pass through the `second`."""
-    sides = np.roll(second, -1, axis=1) - second
-    normals = np.cross(sides[:, 0], sides[:, 1])
-    squared = (normals**2).sum(1)
-    heights = np.einsum("pci,pi->pc", first - second[:, :1], normals)
-    following = np.roll(heights, -1, axis=1)
-    clear = np.minimum(np.abs(heights), np.abs(following)) > _GRAZING * squared[:, None] ** 0.75
-    pair, edge = np.nonzero((heights * following < 0) & clear)
-    start, end = first[pair, edge], first[pair, (edge + 1) % 3]
-    share = heights[pair, edge] / (heights - following)[pair, edge]
-    places = start + share[:, None] * (end - start)
-    turns = np.cross(sides[pair], places[:, None] - second[pair])
-    inside = np.einsum("pci,pi->pc", turns, normals[pair]).min(1) >= -_GRAZING * squared[pair]
-    return places[inside]
+class Contact:
+    """A mesh's contact with itself. Positions, motions and forces are (nodes, 3)."""
+
+    def __init__(self, mesh: SolidMesh, moduli: np.ndarray) -> None:
+        """`moduli` (cells,) are the shear moduli [Pa]."""
+        self.surface = Surface(mesh)
+        self._moduli = moduli[self.surface.cells]
+
+    def find(
+        self,
+        positions: np.ndarray,
+        before: Contacts | None = None,
+        motion: np.ndarray | None = None,
+    ) -> Contacts | None:
+        """None if no walls are near. A step's linear `motion` [m] led here from `before`."""
+        pairs = self.surface.pairs(positions, _DIVISIONS, before.pairs if before else None)
+        if not len(pairs.points):
+            return None
+        interpolation = self.surface.lattice(_DIVISIONS).interpolation
+        aimed = np.full(interpolation.shape[0], np.nan)
+        if before and motion is not None:
+            gaps = before.pairs.gaps + (before.offsets @ motion * before.pairs.normals).sum(1)
+            aimed[before.pairs.points[before.pressed]] = -gaps[before.pressed]
+        was_pressed = ~np.isnan(aimed[pairs.points])
+        depths = np.where(was_pressed, aimed[pairs.points], -pairs.gaps)
+        pressed, shapes = depths > 0, quadratic_shapes(pairs.places, TRIANGLE_EDGES)[0]
+        return Contacts(
+            pairs,
+            interpolation[pairs.points] - self.surface.spread(pairs.faces, shapes),
+            pressed,
+            predicted=depths * (pressed & was_pressed),
+            unsettled=float(np.abs(depths / pairs.reach)[pressed != was_pressed].max(initial=0)),
+        )
+
+    def penetration(self, positions: np.ndarray) -> float:
+        """The farthest that any wall lies inside another [m]."""
+        return float((-self.surface.pairs(positions, _MEASURED_DIVISIONS).gaps).max(initial=0))
+
+    def forces(self, contacts: Contacts, pressures: np.ndarray) -> np.ndarray:
+        """The potential's gradient [N], under (chambers,) pressures [Pa]."""
+        pulls = self._springs(contacts, pressures) * contacts.pairs.gaps
+        return contacts.offsets.T @ (pulls[:, None] * contacts.pairs.normals)
+
+    def stiffness(
+        self, contacts: Contacts, pressures: np.ndarray, positions: np.ndarray
+    ) -> scipy.sparse.csr_array:
+        """(3 nodes, 3 nodes): its Hessian [N/m], but for terms as small as the gaps.
+
+        With n the normal, K the face's curvature, s a point's slide over the face and t the face's
+        tilt, a pressed point with the force f adds  k (n . offset)^2 + f (2 s . t + s . K s).
+        """
+        chosen = np.flatnonzero(contacts.pressed)
+        pairs, offsets = Pairs._make(each[chosen] for each in contacts.pairs), contacts.offsets[chosen]
+        springs = self._springs(contacts, pressures)[chosen]
+        nodes = positions[self.surface.faces[pairs.faces]]
+        derivatives = quadratic_shapes(pairs.places, TRIANGLE_EDGES)[1]
+        duals = dual_basis(nodes.swapaxes(1, 2) @ derivatives)
+        curvatures = np.einsum("kni,ki,nab->kab", nodes, pairs.normals, _SECOND_DERIVATIVES)
+
+        # The five measures of each point: its gap, two slides and two tilts.
+        slopes = (self.surface.spread(pairs.faces, derivatives[..., axis]) for axis in range(2))
+        measures = scipy.sparse.vstack(
+            [_along(offsets, direction) for direction in (pairs.normals, duals[:, 0], duals[:, 1])]
+            + [_along(slope, pairs.normals) for slope in slopes]
+        )
+        blocks = np.zeros((len(chosen), 5, 5))
+        blocks[:, 1:3, 1:3], blocks[:, 1:3, 3:], blocks[:, 3:, 1:3] = curvatures, np.eye(2), np.eye(2)
+        blocks *= (springs * contacts.predicted[chosen])[:, None, None]
+        blocks[:, 0, 0] = springs
+        point, row, column = np.nonzero(blocks)
+        entries = row * len(chosen) + point, column * len(chosen) + point
+        moduli = scipy.sparse.csr_array((blocks[point, row, column], entries), (5 * len(chosen),) * 2)
+        return measures.T.tocsr() @ (moduli @ measures)
+
+    def couplings(self, contacts: Contacts) -> scipy.sparse.csr_array:
+        """(nodes, nodes): positive wherever `stiffness` would have entries, with all pressed."""
+        links = abs(contacts.offsets) + self.surface.spread(
+            contacts.pairs.faces, np.ones((len(contacts.pressed), 6))
+        )
+        return links.T.tocsr() @ links
+
+    def _springs(self, contacts: Contacts, pressures: np.ndarray) -> np.ndarray:
+        """(k,): k A / 2, or zero where a point is not pressed [N/m]."""
+        for_modulus, for_pressure = self._weights[:, contacts.pairs.points]
+        most = np.abs(pressures).max(initial=0)
+        return _PENALTY * (for_modulus + 2 * most * for_pressure) / 2 * contacts.pressed
+
+    @functools.cached_property
+    def _weights(self) -> np.ndarray:
+        """(2, P): mu A / h, and A / h. Each face shares its area evenly between its points."""
+        points = self.surface.lattice(_DIVISIONS).on_faces
+        shares = self.surface.areas / self.surface.heights / points.shape[1]
+        by_face = self._moduli * shares, shares
+        return np.array([np.bincount(points.ravel(), w.repeat(points.shape[1])) for w in by_face])
+
+
+def _along(rows: scipy.sparse.csr_array, directions: np.ndarray) -> scipy.sparse.csr_array:
+    """(k, 3 nodes): (k, nodes) rows applied to vectors, and each dotted with its (k, 3) direction."""
+    values = rows.data[:, None] * directions.repeat(np.diff(rows.indptr), axis=0)
+    columns = 3 * rows.indices[:, None] + np.arange(3)
+    shape = rows.shape[0], 3 * rows.shape[1]
+    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), 3 * rows.indptr), shape)

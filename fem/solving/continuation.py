@@ -14,14 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fem.solving.contact import find_contact
 from fem.solving.solid import Loads, Solid, State
 
 _FIRST_ROTATION = 0.7  # the most that a step may first try to turn any cross-section [rad]
 _MOST_STRAIN = 0.17  # that a step may add to any cell
 _MOST_ITERATIONS = 9
+_MOST_WITH_CONTACT = 30  # as it takes several to find which points press
 # On a correction, as a share of the arm's length. Only the last step need be exact.
 _ON_THE_WAY, _NEAR_A_LIMIT, _AT_THE_END = 1.2e-2, 4e-4, 1e-7
+# The gap at which a last correction may still press or free a point: over the search's reach, this
+# many times the tolerance.
+_SETTLED = 20
 _REUSE_BELOW = 1e-3  # after a correction this small, the tangent has hardly changed
 _CONVERGING, _DIVERGING = 0.3, 1.5  # one correction's size over an earlier one's
 _LARGEST_CORRECTION = 0.5  # of the arm's length. Beyond it, Newton's method is lost
@@ -49,8 +52,8 @@ def follow(
 ) -> Reached:
     """From `state`, which must be in equilibrium under `start` with its tangent factorised.
 
-    It stops where the arm would become unstable, or touch itself: contact is not modelled, so
-    nothing beyond would be true. That load is found to within `smallest_step` of the way.
+    It stops where the arm would become unstable, or where contact cannot keep its walls apart.
+    That load is found to within `smallest_step` of the way.
     """
     factor, increment, rotation = 0.0, 1.0, _FIRST_ROTATION
     struggled = bifurcated = False
@@ -64,7 +67,11 @@ def follow(
         while True:
             goal = 1.0 if factor + _OVERREACH * increment >= 1 else factor + increment
             loads, guess = start.toward(end, goal), solid.moved(state, (goal - factor) * tangent)
+            if guess.contacts and guess.contacts.too_deep and goal - factor > smallest_step:
+                increment = (goal - factor) / 2
+                continue
             tolerance = _AT_THE_END if goal == 1 else _NEAR_A_LIMIT if struggled else _ON_THE_WAY
+            had_touched = solid.has_touched
             found, stable, count = correct(solid, guess, loads, tolerance)
             contact = contact_in(solid, found) if found and stable else None
             if found and stable and contact is None:
@@ -72,7 +79,8 @@ def follow(
             bifurcated = bifurcated or (found is not None and not stable)
             if goal - factor <= smallest_step:
                 return _last_stable(solid, passed)._replace(bifurcated=bifurcated, contact=contact)
-            increment, growth, struggled = (goal - factor) / 2, 1.0, True
+            increment, growth = (goal - factor) / 2, 1.0
+            struggled |= solid.has_touched == had_touched  # a first touch is no sign of a limit
         state, factor, increment = found, goal, increment * growth
         rotation = min(rotation * (_EASED if count <= 2 else 1.0), _MOST_ROTATION)
         passed.append(Reached(state, loads, factor))
@@ -82,7 +90,7 @@ def follow(
 
 def contact_in(solid: Solid, state: State) -> np.ndarray | None:
     """(3,): one place where the solid passes through itself [m], if there is any."""
-    return next(iter(find_contact(solid.mesh, solid.positions(state))), None)
+    return next(iter(solid.contact.surface.crossings(solid.positions(state))), None)
 
 
 def _last_stable(solid: Solid, passed: list[Reached]) -> Reached:
@@ -107,22 +115,36 @@ def correct(
     solid: Solid, state: State, loads: Loads, tolerance: float
 ) -> tuple[State | None, bool, int]:
     """Newton's method: the equilibrium or None, whether it is stable, and the iterations taken."""
-    sizes, stable = [np.inf], False
-    for count in range(1, _MOST_ITERATIONS + 1):
-        residual = solid.residual(state, loads)
-        if not np.isfinite(residual).all():
+    found, stable, count = _newton(solid, state, loads, tolerance)
+    if found and not solid.has_touched and (found := solid.with_contacts(found)).contacts:
+        return _newton(solid, found, loads, tolerance)
+    return found, stable, count
+
+
+def _newton(
+    solid: Solid, state: State, loads: Loads, tolerance: float
+) -> tuple[State | None, bool, int]:
+    sizes, stable, steady = [np.inf], False, 0  # iterations since the pressed points last changed
+    for count in range(1, _MOST_WITH_CONTACT + 1):
+        residual, steady = solid.residual(state, loads), steady + 1
+        if steady > _MOST_ITERATIONS or not np.isfinite(residual).all():
             break
-        converging = count > 2 and sizes[-1] < _CONVERGING * sizes[-2]
+        if state.contacts and state.contacts.too_deep:
+            break
+        converging = steady > 2 and sizes[-1] < _CONVERGING * sizes[-2]
         if not (stable and converging and sizes[-1] < _REUSE_BELOW):
             stable = solid.factorise(state, loads)
         step = -solid.solve(residual)
         sizes.append(np.abs(solid.motion(step)).max() / solid.mesh.length)
-        diverging = count > 2 and sizes[-1] > _DIVERGING * max(sizes[-3:-1])
+        diverging = steady > 2 and sizes[-1] > _DIVERGING * max(sizes[-3:-1])
         if diverging or not sizes[-1] < _LARGEST_CORRECTION:
             break
         state = solid.moved(state, step)
+        unsettled = state.contacts.unsettled if state.contacts else 0.0
+        steady *= not unsettled
         # A tangent from before the pressures were corrected can look unstable when it is not.
-        if sizes[-1] < tolerance and (stable or sizes[-2] < tolerance):
+        small = sizes[-1] < tolerance and (stable or sizes[-2] < tolerance)
+        if small and unsettled < _SETTLED * tolerance:
             return state, stable, count
     return None, False, _MOST_ITERATIONS
 

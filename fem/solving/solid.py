@@ -16,7 +16,9 @@ from scipy.spatial.transform import Rotation
 
 from fem.meshing.mesh import TETRAHEDRON_EDGES, SolidMesh
 from fem.solving.assembly import Assembly, Energy, Rubber
+from fem.solving.contact import Contact, Contacts
 from fem.solving.cross_sections import CrossSections
+from fem.solving.factorisation import Factorisation, csr_parts
 
 
 class Loads(NamedTuple):
@@ -46,6 +48,7 @@ class State(NamedTuple):
     rotations: np.ndarray  # (plates, 3, 3)
     before: np.ndarray  # the unknowns before the last step
     step: np.ndarray  # that step, as it was solved for
+    contacts: Contacts | None = None  # None while no walls are near each other
 
 
 def _skew(vectors: np.ndarray) -> np.ndarray:
@@ -87,7 +90,10 @@ class Solid:
         self._centres = [mesh.points[plate.nodes].mean(0) for plate in mesh.plates]
         self._projector: Any = None  # `_expansion`, for PETSc
         self._reduced: Any = None
-        self._solver: Any = None
+        self._factorisation = Factorisation(comm)
+        self.contact = Contact(mesh, np.array([r.shear_modulus for r in rubbers])[mesh.cell_segments])
+        # Until its walls first meet, only equilibria are searched for contact, and not every step.
+        self.has_touched = False
 
     def at_rest(self) -> State:
         """The undeformed state."""
@@ -117,6 +123,12 @@ class Solid:
         )
         return State(unknowns, translations, rotations, unknowns, np.zeros_like(unknowns))
 
+    def with_contacts(self, state: State) -> State:
+        """The same configuration, searched afresh for walls that press on each other."""
+        contacts = self.contact.find(self.positions(state))
+        self.has_touched |= bool(contacts and contacts.pressed.any())
+        return state._replace(contacts=contacts) if self.has_touched else state
+
     def on_plate(self, state: State, index: int, points: np.ndarray) -> np.ndarray:
         """Where points [m] that are fixed to a plate have gone."""
         centre = self._centres[index]
@@ -135,6 +147,8 @@ class Solid:
         stresses = loads.active_stress, loads.prestress
         self._assembly.load(state.unknowns, loads.pressures, loads.gravity, *stresses)
         forces = self._assembly.residual()
+        if state.contacts:
+            forces[self._nodes] += self.contact.forces(state.contacts, loads.pressures)
         if not self.mesh.plates:  # the last cross-section shares the tip's load
             forces[self._nodes] -= np.outer(self.sections.weights[[-1]].toarray(), loads.tip_force)
         return forces
@@ -180,7 +194,7 @@ class Solid:
         comm, forces = self._assembly.comm, self._forces(state, loads)
         self._expand = self._expansion(state)
         part = self._expand[self._assembly.owned]
-        csr = part.indptr.astype(PETSc.IntType), part.indices.astype(PETSc.IntType), part.data
+        csr = csr_parts(part)
         sizes = (part.shape[0], self._assembly.size), (PETSc.DECIDE, self.size)
         if self._projector is None:
             self._projector = PETSc.Mat().createAIJ(sizes, csr=csr, comm=comm)
@@ -193,27 +207,27 @@ class Solid:
             where = (len(self._free) + 6 * index + np.arange(6)).astype(PETSc.IntType)
             self._reduced.setValues(where, where, block, addv=True)
         self._reduced.assemble()
-
-        if self._solver is None:
-            self._solver = PETSc.PC().create(comm)
-            self._solver.setType("cholesky" if symmetric else "lu")
-            self._solver.setFactorSolverType("mumps")
-        self._reduced.setOption(PETSc.Mat.Option.SYMMETRIC, symmetric)
-        self._solver.setOperators(self._reduced)
-        self._solver.setFactorSetUpSolverType()
-        factor = self._solver.getFactorMatrix()
-        factor.setMumpsIcntl(13, 1)  # so that every negative pivot is counted under MPI
-        factor.setMumpsIcntl(14, 100)  # spare room for pivoting [%]
-        self._solver.setUp()
+        matrix = self._with_contact_stiffness(state, loads)
         # Each pressure unknown brings one negative pivot. One more is a way to lose energy.
-        return factor.getMumpsInfog(12) == self._pressure_count
+        return self._factorisation.factorise(matrix, symmetric=symmetric) == self._pressure_count
+
+    def _with_contact_stiffness(self, state: State, loads: Loads) -> Any:
+        """The tangent on the free motions, as a PETSc matrix."""
+        if not ((contacts := state.contacts) and contacts.pressed.any()):
+            return self._reduced
+        moves = self._expand[self._nodes.ravel()]
+
+        def room() -> scipy.sparse.csr_array:
+            by_node = scipy.sparse.kron(scipy.sparse.eye_array(len(self._nodes)), np.ones((1, 3)))
+            reaches = by_node.tocsr() @ scipy.sparse.csr_array((np.ones(moves.nnz), moves.indices, moves.indptr), moves.shape)
+            return reaches.T.tocsr() @ self.contact.couplings(contacts) @ reaches
+
+        stiffness = self.contact.stiffness(contacts, loads.pressures, self.positions(state))
+        return self._factorisation.added(self._reduced, moves.T.tocsr() @ stiffness @ moves, room)
 
     def solve(self, right_side: np.ndarray) -> np.ndarray:
         """(size,): the tangent's inverse times a (size,) vector, with the last factorisation."""
-        answer, given = self._reduced.createVecs()
-        given.array[:] = right_side[slice(*given.getOwnershipRange())]
-        self._solver.apply(given, answer)
-        return np.concatenate(self._assembly.comm.allgather(answer.array.copy()))
+        return self._factorisation.solve(right_side)
 
     def response(self, state: State, loads: Loads, changed: Loads) -> np.ndarray:
         """The step that a change of loads brings, to first order, with the last factorisation."""
@@ -239,4 +253,7 @@ class Solid:
             rotations[index] = Rotation.from_rotvec(rigid[index, 1]).as_matrix() @ rotations[index]
             rest = self.mesh.points[plate.nodes]
             unknowns[self._nodes[plate.nodes]] = self.on_plate(after, index, rest) - rest
-        return after
+        if not self.has_touched:
+            return after
+        contacts = self.contact.find(self.positions(after), state.contacts, change[self._nodes])
+        return after._replace(contacts=contacts)
