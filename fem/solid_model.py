@@ -49,8 +49,8 @@ class SolidModel:
     ) -> Solution:
         """The stable equilibrium under (channels,) pressures [Pa].
 
-        Raises InstabilityError, which holds the last sound solution, if the arm becomes unstable or
-        touches itself on the way, and ConvergenceError if the mesh's error stays too large.
+        Raises InstabilityError, which holds the last sound solution, if the arm becomes unstable on
+        the way, and ConvergenceError if the mesh's error stays too large.
         """
         return self._solved(pressures, progress or (lambda _: None))[0]
 
@@ -130,6 +130,7 @@ class SolidModel:
             stress=stress,
             unknowns=solid.size,
             mesh_error=found.error,
+            penetration=solid.contact.penetration(positions) if state.contacts else 0.0,
         )
 
     def _sensitivities(self, solid: Solid, state: State, pressures: np.ndarray) -> np.ndarray:
@@ -163,8 +164,8 @@ class SolidModel:
         if reached.contact is not None:
             where = ", ".join(f"{round(value * 1e3)}" for value in reached.contact)
             cause = (
-                f"self-contact: the arm touches itself near ({where}) mm in the base frame, and "
-                "FEM does not model contact"
+                f"self-contact: walls cut through each other near ({where}) mm in the base frame, "
+                "at an edge too sharp for this mesh"
             )
         elif growth > _BALLOONED:
             chamber = swelling.argmax() + 1

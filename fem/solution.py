@@ -36,6 +36,7 @@ class Solution:
     stress: np.ndarray  # (m,): the von Mises Cauchy stress there [Pa]
     unknowns: int
     mesh_error: ErrorEstimate | None  # None on the coarse mesh, and where a solve stopped short
+    penetration: float  # the farthest that a wall lies inside another, or 0 if none touch [m]
 
     @property
     def tip(self) -> np.ndarray:
@@ -44,7 +45,7 @@ class Solution:
 
 
 class InstabilityError(ConvergenceError):
-    """Ballooning, buckling or self-contact. `last` is the last sound state on the way."""
+    """Ballooning, buckling or a snap. `last` is the last sound state on the way."""
 
     def __init__(self, message: str, last: Solution | None = None) -> None:
         super().__init__(message)

@@ -97,7 +97,10 @@ class Contact:
         tilt, a pressed point with the force f adds  k (n . offset)^2 + f (2 s . t + s . K s).
         """
         chosen = np.flatnonzero(contacts.pressed)
-        pairs, offsets = Pairs._make(each[chosen] for each in contacts.pairs), contacts.offsets[chosen]
+        pairs, offsets = (
+            Pairs._make(each[chosen] for each in contacts.pairs),
+            contacts.offsets[chosen],
+        )
         springs = self._springs(contacts, pressures)[chosen]
         nodes = positions[self.surface.faces[pairs.faces]]
         derivatives = quadratic_shapes(pairs.places, TRIANGLE_EDGES)[1]
@@ -111,12 +114,18 @@ class Contact:
             + [_along(slope, pairs.normals) for slope in slopes]
         )
         blocks = np.zeros((len(chosen), 5, 5))
-        blocks[:, 1:3, 1:3], blocks[:, 1:3, 3:], blocks[:, 3:, 1:3] = curvatures, np.eye(2), np.eye(2)
+        blocks[:, 1:3, 1:3], blocks[:, 1:3, 3:], blocks[:, 3:, 1:3] = (
+            curvatures,
+            np.eye(2),
+            np.eye(2),
+        )
         blocks *= (springs * contacts.predicted[chosen])[:, None, None]
         blocks[:, 0, 0] = springs
         point, row, column = np.nonzero(blocks)
         entries = row * len(chosen) + point, column * len(chosen) + point
-        moduli = scipy.sparse.csr_array((blocks[point, row, column], entries), (5 * len(chosen),) * 2)
+        moduli = scipy.sparse.csr_array(
+            (blocks[point, row, column], entries), (5 * len(chosen),) * 2
+        )
         return measures.T.tocsr() @ (moduli @ measures)
 
     def couplings(self, contacts: Contacts) -> scipy.sparse.csr_array:
@@ -142,7 +151,7 @@ class Contact:
 
 
 def _along(rows: scipy.sparse.csr_array, directions: np.ndarray) -> scipy.sparse.csr_array:
-    """(k, 3 nodes): (k, nodes) rows applied to vectors, and each dotted with its (k, 3) direction."""
+    """(k, 3 nodes): (k, nodes) rows on nodal vectors, each along its own of (k, 3) directions."""
     values = rows.data[:, None] * directions.repeat(np.diff(rows.indptr), axis=0)
     columns = 3 * rows.indices[:, None] + np.arange(3)
     shape = rows.shape[0], 3 * rows.shape[1]

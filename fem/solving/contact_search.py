@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial import KDTree
 
-from fem.meshing.mesh import TRIANGLE_EDGES, SolidMesh, quadratic_shapes
+from fem.meshing.mesh import TETRAHEDRON_EDGES, TRIANGLE_EDGES, SolidMesh, quadratic_shapes
 
 _FACETS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])  # a curved face as four flat ones
 _BATCH = 20_000  # pairs of faces
@@ -74,7 +74,9 @@ class Surface:
         # Faces that are joined, at a node or through a plate, touch without being in contact.
         self._joints = np.where(plates >= 0, -1 - plates, np.arange(len(plates)))[self.faces[:, :3]]
         self.areas, self._rest_normals = _areas_and_normals(mesh.points[self.faces])
-        self.heights = mesh.determinants(mesh.points)[self.cells, -1] / (2 * self.areas)
+        at_centre = quadratic_shapes(np.full((1, 4), 0.25), TETRAHEDRON_EDGES)[1][0]
+        a, b, c = (at_centre.T @ mesh.points[mesh.cells[self.cells]]).swapaxes(0, 1)
+        self.heights = (np.cross(a, b) * c).sum(1) / (2 * self.areas)  # of the cells under them
         self.lattice = functools.cache(self._lattice)
         self._last: _Near | None = None
 
@@ -99,7 +101,9 @@ class Surface:
         if not len(points):
             return Pairs(points, faces, places, places, reach, reach)
         lattice, nodes = self.lattice(divisions), positions[self.faces[faces]]
-        places, normals, gaps = _projected((lattice.interpolation @ positions)[points], nodes, places)
+        places, normals, gaps = _projected(
+            (lattice.interpolation @ positions)[points], nodes, places
+        )
 
         partners = np.full(lattice.interpolation.shape[0], -1)
         if before:

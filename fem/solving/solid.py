@@ -91,7 +91,9 @@ class Solid:
         self._projector: Any = None  # `_expansion`, for PETSc
         self._reduced: Any = None
         self._factorisation = Factorisation(comm)
-        self.contact = Contact(mesh, np.array([r.shear_modulus for r in rubbers])[mesh.cell_segments])
+        self.contact = Contact(
+            mesh, np.array([r.shear_modulus for r in rubbers])[mesh.cell_rubbers]
+        )
         # Until its walls first meet, only equilibria are searched for contact, and not every step.
         self.has_touched = False
 
@@ -219,7 +221,9 @@ class Solid:
 
         def room() -> scipy.sparse.csr_array:
             by_node = scipy.sparse.kron(scipy.sparse.eye_array(len(self._nodes)), np.ones((1, 3)))
-            reaches = by_node.tocsr() @ scipy.sparse.csr_array((np.ones(moves.nnz), moves.indices, moves.indptr), moves.shape)
+            reaches = by_node.tocsr() @ scipy.sparse.csr_array(
+                (np.ones(moves.nnz), moves.indices, moves.indptr), moves.shape
+            )
             return reaches.T.tocsr() @ self.contact.couplings(contacts) @ reaches
 
         stiffness = self.contact.stiffness(contacts, loads.pressures, self.positions(state))

@@ -274,7 +274,7 @@ def test_a_surface_that_is_not_one_closed_body_is_refused(tmp_path):
         read_cells(str(file), 10_000)
 
 
-def test_a_solve_stops_where_two_bellows_meet(tmp_path):
+def test_two_bellows_press_on_each_other(tmp_path):
     def is_rubber(x, y, z):
         air = (
             2 < x < 11 and abs(y) < 5 and (2 < z < 8 or 10.2 < z < 16.2 or (x < 3 and 2 < z < 16.2))
@@ -283,16 +283,14 @@ def test_a_solve_stops_where_two_bellows_meet(tmp_path):
 
     grid = (0, 2, 3, 4, 7.5, 11, 12), (-6, -5, 0, 5, 6), (0, 2, 8, 9, 9.2, 10.2, 16.2, 18)
     arm = arm_of(write_cells(tmp_path / "a.msh", *blocks(*grid, is_rubber)))
-    with pytest.raises(fem.InstabilityError, match="self-contact") as stop:
-        fem.model(arm, "coarse").solve([6e3])
-    last = stop.value.last
-    # The walls face each other node for node, and the nearest pair has all but met.
+    last = fem.model(arm, "coarse").solve([12e3])
+    # The walls face each other node for node, and the nearest pair has met.
     x, y, z = last.mesh.points.T * 1e3
     order = np.lexsort((x.round(6), y.round(6)))
     lower, upper = (order[np.isclose(z[order], height)] for height in (9, 9.2))
     gaps = last.positions[upper, 2] - last.positions[lower, 2]
     assert abs(gaps.min()) < 0.02e-3
-    assert 0 < last.pressures[0] < 6e3
+    assert 0 < last.penetration < 0.02e-3
 
 
 def test_an_answer_whose_estimate_does_not_hold_is_not_given(softarm, monkeypatch, tmp_path):

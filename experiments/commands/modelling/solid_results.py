@@ -39,6 +39,7 @@ def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
         **_tip(last.backbone),
         **estimate,
         "volumes_ml": (last.volumes * 1e6).tolist(),
+        "penetration_mm": last.penetration * 1e3,
         "peak_stretch": float(last.stretch.max()),
         "peak_stress_kpa": float(last.stress.max()) / 1e3,
         "sensitivities_mm_per_kpa": (last.jacobian.T * 1e6).tolist(),
@@ -59,6 +60,10 @@ def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
         f"peak stretch: {last.stretch.max():.3f}, {places['stretch']}",
         f"peak von Mises stress: {last.stress.max() / 1e3:.1f} kPa, {places['stress']}",
     ]
+    if last.penetration:
+        lines.append(
+            f"walls are in contact, and overlap by {last.penetration * 1e3:.2g} mm at most"
+        )
     for channel, column in enumerate(last.jacobian.T * 1e6, 1):
         lines.append(f"tip's sensitivity to p{channel}: {listed(column, 4)} mm/kPa")
     return values, "\n".join(lines)
