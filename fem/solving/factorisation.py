@@ -13,7 +13,7 @@ from mpi4py import MPI
 from petsc4py import PETSc
 
 
-def csr_parts(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def csr_parts(matrix: scipy.sparse.csr_array) -> Any:
     """As PETSc takes them."""
     return matrix.indptr.astype(PETSc.IntType), matrix.indices.astype(PETSc.IntType), matrix.data
 
