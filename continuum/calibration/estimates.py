@@ -85,7 +85,7 @@ def _lowest_mode(trial: Trial) -> Iterator[Combination]:
         # Only elasticity's share of the restoring force follows the stiffness.
         by_omega = damping / modes.retardation / omega**2 / 2 * by_stiffness
         yield Combination("natural frequency", by_omega, STEPS, unit="Hz", typical=omega / math.tau)
-        ratio = predictor.tuning(theta).damping * damping / 2 / omega
+        ratio = predictor.fitted(theta, Effect.MODES).damping * damping / 2 / omega
         by_ratio = by_damping + by_stiffness - by_omega
         yield Combination("damping ratio", by_ratio, STEPS, typical=ratio)
 

@@ -95,21 +95,22 @@ def calibrate(
     first = search.best(lambda share: report(0.25 + 0.2 * min(share, 1)))
     trial = stages.with_frequency_scan(stages.with_all_samples(first, samples), training)
     report(0.55)
-    trial, scales = stages.with_parts(trial, training)
-    report(0.7)
 
-    like = _quiet_model(arm_of(trial, regulator))
+    models: list[Model] = []
 
     def simulate(trial: Trial) -> np.ndarray:
-        """In the structure of one model, so that nothing is compiled again."""
+        """In the structure of the first model, so that nothing is compiled again."""
         fitted, readings = arm_of(trial, regulator), []
-        own = _quiet_model(fitted)
-        model = dataclasses.replace(like, body=own.body, drive=own.drive, frame=own.frame)
+        models.append(own := _quiet_model(fitted))
+        model = dataclasses.replace(models[0], body=own.body, drive=own.drive, frame=own.frame)
         for index, (log, program, _) in enumerate(excerpts):
             when = rows.time[rows.excerpt == index]
             readings.append(simulated(fitted, model, layout, log.times, program, when))
         return np.vstack(readings)
 
+    trial = stages.with_early_correction(trial, rows, simulate, 2 * simulations)
+    trial, scales = stages.with_parts(trial, training)
+    report(0.7)
     trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, simulations)
     report(0.85)
     trial, predicted = stages.against_the_files_stiffness(trial, predicted, scales, rows, simulate)

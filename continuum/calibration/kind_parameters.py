@@ -82,7 +82,8 @@ def _of_actuators(
         return setup.replaced("model.body", body)
 
     options: dict[str, Any] = {"remedy": FULL_RANGE, "suits": _has(kind)} | more
-    return Parameter(key, Effect.STATICS, transform, prior, apply=apply, per="channels", **options)
+    effect = Effect.STATICS | Effect.WALLS
+    return Parameter(key, effect, transform, prior, apply=apply, per="channels", **options)
 
 
 def _rubbers(body: Body, pressure: float, xp: Any) -> tuple[Value, Value]:

@@ -17,6 +17,8 @@ import numpy as np
 
 from continuum.calibration.samples import Samples
 from continuum.errors import ConvergenceError, SoftarmWarning
+from continuum.mechanics.actuation import stiffened
+from continuum.mechanics.body import Body
 from continuum.models import LinearModel, Model, natural_modes
 
 _MODES = 6
@@ -31,19 +33,20 @@ class Tuning(NamedTuple):
     """What changes the response in time without new modes being found."""
 
     stiffness: float  # elasticity over inertia, against that of the body whose modes are known
-    damping: float  # a factor on the viscosity
+    damping: float  # likewise, a factor on the viscosity over the elasticity
     delay: float  # [s]
 
 
 class Modes(NamedTuple):
-    """M modes about each of A poses, of a body with the given `elastic` and `retardation`."""
+    """M modes about each of A poses, of a body with the given elasticity and viscosity."""
 
     poses: np.ndarray  # (A, channels): effective pressures [Pa]
     omega_squared: np.ndarray  # (A, M) [1/s^2]
     damping: np.ndarray  # (A, M): twice the rate of decay [1/s]
     participation: np.ndarray  # (A, M + 1, channels, channels): they sum to the identity
-    elastic: float  # as `Body.fundamental_mode` gives it [1/s^2]
-    retardation: float  # [s]
+    elastic: float  # as `elasticity` gives it [1/s^2]
+    viscous_share: float  # likewise
+    retardation: float  # the viscosity over all of that elasticity [s]
 
     def kernels(self, tuning: Tuning, periods: float, tick: float) -> np.ndarray:
         """(A, M + 1, taps): the mean of k_m over each `tick` [s] since a step.
@@ -69,10 +72,22 @@ class Modes(NamedTuple):
         return np.concatenate([ringing * np.exp(-(fade**2) * 1.5), higher], axis=1)
 
 
+def elasticity(body: Body, poses: np.ndarray) -> tuple[float, float]:
+    """The elastic part of the lowest omega^2 [1/s^2], amid (A, channels) pressures [Pa].
+
+    Then the share of it that is the section's. The rest is the chambers', which has no viscosity.
+    """
+    section = body.fundamental_mode().elastic
+    if body.has_only_pistons:
+        return section, 1.0
+    whole = stiffened(body, poses.mean(0)).fundamental_mode().elastic
+    return whole, section / whole
+
+
 def modes_about(model: Model, poses: np.ndarray) -> Modes:
     """About (A, channels) effective pressures [Pa]. A pose with no stable rest gets no modes."""
-    elastic = model.body.fundamental_mode().elastic
-    retardation = float(model.body.retardation.mean())
+    elastic, share = elasticity(model.body, poses)
+    retardation = share * float(model.body.retardation.mean())
 
     def about(pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         try:
@@ -84,7 +99,7 @@ def modes_about(model: Model, poses: np.ndarray) -> Modes:
             return np.full(_MODES, elastic), np.full(_MODES, elastic * retardation), none
 
     omega_squared, damping, participation = map(np.array, zip(*map(about, poses), strict=True))
-    return Modes(poses, omega_squared, damping, participation, elastic, retardation)
+    return Modes(poses, omega_squared, damping, participation, elastic, share, retardation)
 
 
 def _modal_analysis(linear: LinearModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -160,7 +160,7 @@ def _of_the_frames(key: str, path: str, prior: Any, turns: bool = False, **more:
 
 
 def _factor(key: str, per: str, fields: str, prior: Any, remedy: str, **more: Any) -> Parameter:
-    """On the named `fields` of the body. A segment's changes the natural frequencies too."""
+    """On the named `fields` of the body. It may change the natural frequencies too."""
 
     def apply(factor: Value, setup: Setup) -> Setup:
         body = setup.model.body
@@ -168,7 +168,7 @@ def _factor(key: str, per: str, fields: str, prior: Any, remedy: str, **more: An
         changes = {field: (getattr(body, field).T * factor).T for field in fields.split()}
         return setup.replaced("model.body", body._replace(**changes))
 
-    effect = Effect.STATICS | Effect.MODES if per == "segments" else Effect.STATICS
+    effect = Effect.STATICS | (Effect.MODES if per == "segments" else Effect.WALLS)
     return Parameter(key, effect, FACTOR, prior, remedy, apply, per, **more)
 
 

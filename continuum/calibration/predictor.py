@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from continuum.calibration.declaration import Effect, Parameter, Setup, Space, applied
-from continuum.calibration.modal import Modes, Tuning, convolved
+from continuum.calibration.modal import Modes, Tuning, convolved, elasticity
 from continuum.calibration.samples import Samples
 from continuum.calibration.sensors import chunks, observe
 from continuum.calibration.tracks import Layout
@@ -185,14 +185,21 @@ class Predictor(NamedTuple):
 
     def tuning(self, theta: np.ndarray) -> Tuning:
         """How the response in time at theta differs from that of the known modes."""
-        model, _, drive, damping = self.fitted(theta, Effect.MODES)
-        stiffness = model.body.fundamental_mode().elastic / self.modes.elastic
-        return Tuning(stiffness, damping, float(drive.delay))
+        model, _, drive, damping = self.fitted(theta, self._tuned_by)
+        elastic, share = elasticity(model.body, self.modes.poses)
+        damping *= share / self.modes.viscous_share
+        return Tuning(elastic / self.modes.elastic, damping, float(drive.delay))
+
+    @property
+    def _tuned_by(self) -> Effect:
+        return (
+            Effect.MODES if self.start.model.body.has_only_pistons else Effect.MODES | Effect.WALLS
+        )
 
     def tuning_jacobian(self, theta: np.ndarray) -> np.ndarray:
         """(3, entries of theta): of the logarithms of stiffness and damping, and of the delay."""
         jacobian, here = np.zeros((3, len(theta))), self.tuning(theta)
-        for column in self.space.columns(Effect.MODES):
+        for column in self.space.columns(self._tuned_by):
             there = self.tuning(theta + _TUNING_STEP * (np.arange(len(theta)) == column))
             jacobian[:, column] = *np.log(np.divide(there[:2], here[:2])), there.delay - here.delay
         return jacobian / _TUNING_STEP

@@ -67,7 +67,11 @@ def _with_new_modes(trial: Trial, scales: dict[str, float], warm: bool = True) -
     modes = modes_about(trial.predictor.fitted(trial.theta, Effect.STATICS).model, poses)
     predictor = trial.predictor._replace(modes=modes, pose=nearest(pressures, poses))
     free = trial.prior.widths(scales) > 0
-    return Trial.at(predictor, trial.prior, trial.unknowns, free, trial.residuals if warm else None)
+    new = Trial.at(predictor, trial.prior, trial.unknowns, free, trial.residuals if warm else None)
+    if np.ndim(predictor.defect):  # the simulation that it was measured by still holds
+        moved = np.nan_to_num(trial.residuals.rest.readings - new.residuals.rest.readings)
+        new = new._replace(predictor=predictor._replace(defect=predictor.defect + moved))
+    return new
 
 
 def _effective_at_samples(trial: Trial) -> np.ndarray:
@@ -115,6 +119,19 @@ def with_frequency_scan(trial: Trial, rows: np.ndarray) -> Trial:
     unknowns[free] += outcome(*best)[1]
     trial = Trial.at(predictor, prior, unknowns, free, found)
     return minimise(trial, rows, widths, steps=3, tolerance=4.0)
+
+
+def with_early_correction(trial: Trial, rows: Samples, simulate: Simulate, most: int) -> Trial:
+    """For chambers that are no pistons: defect correction before any part is chosen.
+
+    Muscles stiffen and go slack within one swing, which modes cannot follow. Optional parts would
+    be chosen to mend that defect, and not the model.
+    """
+    if trial.predictor.start.model.body.has_only_pistons:
+        return trial
+    trial = trial._replace(predictor=trial.predictor._replace(periods=np.inf))
+    trial = refit(_with_new_modes(trial, ALWAYS), ~trial.predictor.samples.held_out, ALWAYS)
+    return with_defect_correction(_with_new_modes(trial, ALWAYS), ALWAYS, rows, simulate, most)[0]
 
 
 def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]:
