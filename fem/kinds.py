@@ -3,6 +3,7 @@
 import math
 
 from continuum.arm.actuators import Bellows, Cavities, Chambers, HelicalCavities, Muscles, PneuNet
+from continuum.arm.cad import Cad
 from continuum.arm.description import Arm
 from continuum.arm.segment import Segment
 from continuum.errors import InputError
@@ -15,19 +16,25 @@ _USE_THE_ROD = "Use the rod (--model rod)"
 def check_kinds(arm: Arm) -> None:
     """Raise InputError for the first part of the arm that FEM, and so a surrogate, cannot build."""
     for number, segment in enumerate(arm.segments, 1):
-        if fault := _fault(segment, _DRAWN if arm.cad else _BUILT):
+        if fault := _fault(segment, arm.cad):
             raise InputError(f"segments[{number}]: FEM cannot build {fault}")
 
 
-def _fault(segment: Segment, kinds: tuple[type[Chambers], ...]) -> str | None:
+def _fault(segment: Segment, cad: Cad | None) -> str | None:
     """What it is, why, and the remedy."""
     for table in segment.chamber_tables:
-        if type(table) not in kinds:  # a subclass has a law of its own, which FEM cannot read
+        # A subclass has a law of its own, which FEM cannot read.
+        if type(table) not in (_DRAWN if cad else _BUILT):
             return f"chambers of kind '{table.kind}'{_instead_of(table)}"
     if segment.material is None:
         return (
             "a section that is given by its stiffnesses, as that has no shape and no material. "
             f"{_USE_THE_ROD}, or give a 'material' in place of the 'section'."
+        )
+    if cad and segment.spine and not cad.bodies:
+        return (
+            "a 'spine' into a CAD body. Draw it as a body of the file, and give its material in "
+            "[[cad.bodies]]."
         )
     if any(segment.rest_bend):
         return f"a 'rest_bend'. {_USE_THE_ROD}, or remove that key to solve the arm straight."

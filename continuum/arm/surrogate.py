@@ -68,6 +68,8 @@ def fingerprint(segment: Segment, cad: Cad | None) -> str:
         facts += ["layer", layer.angle, layer.span, layer.stiffness]
     if cad:
         facts += [_digest_of(cad.file), cad.unit, *cad.base, *cad.axis, *cad.x_direction]
+        for body in cad.bodies:  # the density too, as the rod's mass is spread evenly
+            facts += ["body", repr(body.label), *body.material.constants, body.material.density]
     # Rounded, so that the same size in another unit is the same segment.
     words = [fact if isinstance(fact, str) else f"{round(fact, 12) + 0.0:.6g}" for fact in facts]
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Pictures of FEM's solutions, and of what was found in a CAD file."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from continuum.poses import Backbone
@@ -20,12 +22,15 @@ from fem.solution import Solution
 _FACETS = 40_000  # about as many flat triangles as the curved surface is drawn with
 _LIGHT = np.array([-0.35, 0.45, 0.82])  # toward it: right, up, and out of the picture
 _RIGID = (0.72, 0.72, 0.72)
+_STRAIGHT = 1.0  # an arm that bends or twists less is taken not to [deg]
+_SMALLEST_AXIS = 1e-3  # a curve of less height is only rounding
 # A second-order tetrahedron as eight flat ones.
 _EIGHTHS = [
     *([0, 4, 6, 7], [1, 4, 5, 9], [2, 5, 6, 8], [3, 7, 8, 9]),
     *([4, 8, 5, 6], [4, 8, 6, 7], [4, 8, 7, 9], [4, 8, 9, 5]),
 ]
 
+_BODY_COLOURS = ("goldenrod", "teal", "sienna", "olive")
 _OUTLINE = [0, 3, 1, 4, 2, 5]
 _VIEWS = (("from +y", 2, 0), ("from -x", 2, 1), ("from the tip", 0, 1))
 
@@ -39,21 +44,37 @@ def unwrapped_angle(backbone: Backbone) -> float:
 
 
 def curve_figure(solutions: Sequence[Solution], *, unstable: bool = False) -> Figure:
-    """The angle against the highest pressure. `unstable`: nothing is stable beyond the last."""
-    pressures = [solution.pressures.max(initial=0.0) / 1e3 for solution in solutions]
-    angles = np.degrees([unwrapped_angle(solution.backbone) for solution in solutions])
-    last = solutions[-1].pressures
-    name = f"p{last.argmax() + 1}" if last.any() else "pressure"
+    """The bend and any twist, or else the extension, against the pressure farthest from zero.
+
+    `unstable`: nothing is stable beyond the last.
+    """
+    last, poses = solutions[-1].pressures, [solution.backbone for solution in solutions]
+    channel = int(np.abs(last).argmax()) if last.any() else None
+    pressures = [0.0 if channel is None else each.pressures[channel] / 1e3 for each in solutions]
+    name = "pressure" if channel is None else f"p{channel + 1}"
     others = ", with the others in proportion" if np.count_nonzero(last) > 1 else ""
+    bends = np.degrees([unwrapped_angle(each) for each in poses])
+    twists = np.degrees([each.twist_angle for each in poses])
+    curves, label = {"bend": bends}, "angle from straight [deg]"
+    if np.abs(twists).max() > _STRAIGHT:
+        curves, label = curves | {"twist, right-handed": twists}, "angle [deg]"
+    elif bends.max() < _STRAIGHT:
+        lengths = [np.linalg.norm(np.diff(each.positions, axis=0), axis=1).sum() for each in poses]
+        curves = {"extension": 1e3 * (np.array(lengths) - solutions[-1].mesh.length)}
+        label = "extension [mm]"
     figure = Figure((6.5, 4.5), layout="constrained")
     axes = figure.subplots()
-    axes.plot(pressures, angles, "o-", clip_on=False)
+    for kind, values in curves.items():
+        axes.plot(pressures, values, "o-", clip_on=False, label=kind if len(curves) > 1 else None)
     if unstable:
-        label = f"last stable pressure: {pressures[-1]:.4g} kPa"
-        axes.axvline(pressures[-1], color="C3", linestyle="--", label=label)
-        axes.legend(loc="upper left")
-    axes.set(xlabel=f"{name} [kPa]{others}", ylabel="angle from straight [deg]")
-    axes.set(xlim=(0, 1.05 * max(pressures) or 1), ylim=(0, max(1.05 * angles.max(), 1)))
+        limit = f"last stable pressure: {pressures[-1]:.4g} kPa"
+        axes.axvline(pressures[-1], color="C3", linestyle="--", label=limit)
+    if unstable or len(curves) > 1:
+        axes.legend()
+    drawn = 1.05 * np.concatenate([[0.0], *curves.values()])
+    low, high = (drawn.min(), drawn.max()) if np.ptp(drawn) > _SMALLEST_AXIS else (-0.5, 0.5)
+    axes.set(xlabel=f"{name} [kPa]{others}", ylabel=label, ylim=(low, high))
+    axes.set_xlim(*sorted([0, 1.05 * pressures[-1] or 1]))
     axes.grid(alpha=0.3)
     return figure
 
@@ -97,6 +118,9 @@ def stress_figure(solution: Solution, gravity: np.ndarray) -> Figure:
     figure.colorbar(colours, ax=panels, label="von Mises stress at cell centres [kPa]")
     pressures = ", ".join(f"{pressure / 1e3:.4g}" for pressure in solution.pressures)
     weight = ", gravity down" if view[1] @ gravity else ", from above" if gravity.any() else ""
+    if np.count_nonzero(gravity) > 1:
+        x, y, z = gravity / np.linalg.norm(gravity)
+        weight = f",\ngravity along ({x:.2g}, {y:.2g}, {z:.2g})"
     figure.suptitle(
         f"At {pressures or 0} kPa, in the base frame{weight}\n"
         f"peak stress {stress.max():.4g} kPa (ringed, perhaps hidden), "
@@ -113,9 +137,15 @@ def _camera(solution: Solution, gravity: np.ndarray) -> tuple[np.ndarray, np.nda
     x, y, z = np.eye(3)
     sideways = (solution.positions - solution.mesh.points).mean(0) * [1, 1, 0]
     if np.linalg.norm(sideways) < 1e-3 * solution.mesh.length:
-        sideways = y if gravity[1] else x
+        sideways = y if abs(gravity[1]) > abs(gravity[0]) else x
     across = x if abs(sideways[0]) >= abs(sideways[1]) else y
-    right, up = (z, across) if gravity[1] else (across, -z if gravity[2] > 0 else z)
+    if np.abs(gravity[:2]).max() > abs(gravity[2]):  # it lies more than it hangs or stands
+        right, up = z, -across if across @ gravity > 0 else across
+        # Where gravity is along the line of sight, the viewer is above.
+        if not across @ gravity and np.cross(right, up) @ gravity > 0:
+            up = -up
+    else:
+        right, up = across, -z if gravity[2] > 0 else z
     toward, normal = np.cross(right, up), np.cross(z, sideways) / np.linalg.norm(sideways)
     return np.array([right, up, toward]), normal * np.sign(normal @ toward)
 
@@ -149,15 +179,16 @@ def _cut(cells: np.ndarray) -> np.ndarray:
 
 
 def _cap(solution: Solution, plate: Plate) -> np.ndarray:
-    """(t, 3, 3): a rigid plate, which has no cells, as a closed cylinder in its place [m]."""
+    """(t, 3, 3): a rigid plate, which has no cells, as a closed prism in its place [m]."""
     before, now = solution.mesh.points[plate.nodes], solution.positions[plate.nodes]
     turn = Rotation.align_vectors(now - now.mean(0), before - before.mean(0))[0]
     bottom = before[:, 2].min()
     top = solution.mesh.length if plate is solution.mesh.plates[-1] else before[:, 2].max()
-    radius = np.linalg.norm(before[np.isclose(before[:, 2], bottom), :2], axis=1).max()
-    outline = np.array([[0, bottom], [radius, bottom], [radius, top], [0, top]])
-    rings = outline[:, :1] * np.exp(2j * np.pi * np.linspace(0, 1, 65))
-    grid = np.dstack([rings.real, rings.imag, np.broadcast_to(outline[:, 1:], rings.shape)])
+    face = before[np.isclose(before[:, 2], bottom), :2]
+    rim = face[ConvexHull(face).vertices] @ [1, 1j]
+    rim, centre = np.append(rim, rim[0]), np.full(len(rim) + 1, rim.mean())
+    rings, heights = np.array([centre, rim, rim, centre]), [[bottom], [bottom], [top], [top]]
+    grid = np.dstack([rings.real, rings.imag, np.broadcast_to(heights, rings.shape)])
     a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
     corners = np.stack([a, b, c, a, c, d], axis=2).reshape(-1, 3)
     return (turn.apply(corners - before.mean(0)) + now.mean(0)).reshape(-1, 3, 3)
@@ -191,7 +222,7 @@ def _paint(
 
 
 def draw_survey(found: Survey, title: str) -> bytes:
-    """A PNG of three see-through views in the base frame: cavities, base and backbone."""
+    """A PNG of three see-through views in the base frame: bodies, cavities, layer and base."""
     mesh = found.mesh
     points, faces = mesh.points * 1e3, mesh.surface()[0][:, _OUTLINE]
     base = faces[mesh.held[faces, 2].all(1)]
@@ -202,6 +233,7 @@ def draw_survey(found: Survey, title: str) -> bytes:
         axes, flat = panels[key], points[:, view]
         axes.add_collection(PolyCollection(list(flat[faces]), fc="0.88", ec="0.88", lw=0.5))
         axes.add_collection(LineCollection(list(flat[faces]), colors="0.7", lw=0.2))
+        _draw_materials(axes, found, view)
         for index, cavity in enumerate(found.cavities):
             label = f"p{index + 1}: {cavity.volume * 1e6:.3g} mL"
             walls = list(flat[cavity.faces[:, _OUTLINE]])
@@ -218,3 +250,20 @@ def draw_survey(found: Survey, title: str) -> bytes:
     figure.legend(*panels["a"].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.suptitle(f"{title}, in the base frame", parse_math=False)
     return rendered(figure)
+
+
+def _draw_materials(axes: Axes, found: Survey, view: list[int]) -> None:
+    """Each body's number, a tint on those that are not of the segment's material, and the layer."""
+    mesh, flat = found.mesh, found.mesh.points[:, view] * 1e3
+    for material in sorted({body.material for body in found.bodies} - {0}):
+        part = dataclasses.replace(mesh, cells=mesh.cells[mesh.cell_bodies == material])
+        outlines = list(flat[part.surface()[0][:, _OUTLINE]])
+        label = "body " + ", ".join(str(b.number) for b in found.bodies if b.material == material)
+        colour = _BODY_COLOURS[(material - 1) % len(_BODY_COLOURS)]
+        axes.add_collection(PolyCollection(outlines, color=colour, alpha=0.2, lw=0.5, label=label))
+    for body in found.bodies if len(found.bodies) > 1 else ():
+        place = tuple(np.take(body.centre, view) * 1e3)
+        axes.annotate(f"body {body.number}", place, ha="right", va="center", style="italic")
+    if mesh.layer is not None:
+        edges = list(flat[mesh.layer[:, [*_OUTLINE, 0]]])
+        axes.add_collection(LineCollection(edges, colors="C6", lw=1, label="limiting layer"))

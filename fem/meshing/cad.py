@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from continuum.arm.description import Arm
-from continuum.errors import InputError
+from continuum.errors import InputError, warn
+from fem.meshing.cad_bodies import Labels
 from fem.meshing.cad_file import read_tetrahedra
-from fem.meshing.cad_survey import Frame, Survey, survey
+from fem.meshing.cad_survey import Frame, Survey, layer_faces, survey
 from fem.meshing.mesh import TETRAHEDRON_EDGES, SolidMesh, right_handed, with_midsides
 from fem.meshing.refinement import refine
 
@@ -23,13 +24,19 @@ def mesh_cad(arm: Arm, resolution: str) -> SolidMesh:
     if (cad := arm.cad) is None:
         raise InputError("the arm has no [cad] table. Make one with: softarm cad FILE -o ARM.toml")
     frame = Frame(np.array(cad.base), np.array(cad.axis), np.array(cad.x_direction))
-    found = survey_file(Path(cad.file), cad.unit, resolution, frame)
-    if len(found.cavities) != arm.channels:
+    (segment,), labels = arm.chain, [body.label for body in cad.bodies]
+    if segment.cap.length or segment.cap.mass:
+        warn("FEM leaves out the 'cap' of a [cad] arm. Draw it as a body, or give a 'payload'.")
+    found = survey_file(Path(cad.file), cad.unit, resolution, frame, labels=labels)
+    if len(found.cavities) != segment.chamber_count:
         raise InputError(
             f"{cad.file}: the number of closed cavities is {len(found.cavities)}, but the arm "
-            f"file's number of chambers is {arm.channels}. Run softarm cad on it again."
+            f"file's number of chambers is {segment.chamber_count}. Run softarm cad on it again."
         )
-    return found.mesh if resolution == "coarse" else _with_a_thin_tip(found.mesh)
+    mesh = found.mesh
+    if layer := segment.limiting_layer:
+        mesh = dataclasses.replace(mesh, layer=layer_faces(mesh, layer.angle, layer.span))
+    return mesh if resolution == "coarse" else _with_a_thin_tip(mesh)
 
 
 def _with_a_thin_tip(mesh: SolidMesh) -> SolidMesh:
@@ -48,22 +55,38 @@ def _with_a_thin_tip(mesh: SolidMesh) -> SolidMesh:
 
 
 def survey_file(
-    path: Path, unit: float, resolution: str, frame: Frame | None = None, flip: bool = False
+    path: Path,
+    unit: float,
+    resolution: str,
+    frame: Frame | None = None,
+    flip: bool = False,
+    labels: Labels = (),
 ) -> Survey:
-    """Mesh a file whose unit of length is `unit` [m], and find what it holds."""
+    """Mesh a file whose unit of length is `unit` [m], and find what it holds.
+
+    The bodies with these `labels` become the mesh's bodies 1, 2 and so on. The rest are body 0.
+    """
     try:
-        points, cells = read_tetrahedra(path, resolution)
+        points, cells, materials, bodies = read_tetrahedra(path, resolution, labels)
         size = np.ptp(points, axis=0).max() * unit
         if not _SIZES[0] <= size <= _SIZES[1]:
             raise InputError(
                 f"measures {size * 1e3:.3g} mm, and must be from {_SIZES[0] * 1e3:g} mm to "
                 f"{_SIZES[1]:g} m. Is its unit right? Set it with --length-unit."
             )
-        found = survey(_untangled(_quadratic(points * unit, cells)), frame, flip)
+        mesh = dataclasses.replace(_quadratic(points * unit, cells), cell_bodies=materials)
+        found = survey(_untangled(mesh), frame, flip)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     found.mesh.check()
-    return found
+    placed = [
+        body._replace(
+            volume=body.volume * unit**3,
+            centre=found.frame.local(unit * np.array(body.centre)).tolist(),
+        )
+        for body in bodies
+    ]
+    return found._replace(bodies=tuple(placed))
 
 
 def _quadratic(points: np.ndarray, cells: np.ndarray) -> SolidMesh:

@@ -4,16 +4,20 @@ gmsh and VTK run in a process of their own: a damaged file can make them print, 
 Lengths are in the file's unit. A mesh is points (n, 3), and cells (m, 4) or (m, 10).
 """
 
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import gmsh
 import numpy as np
 from scipy.spatial import KDTree
 
 from continuum.errors import InputError
+from fem.meshing import cad_bodies
+from fem.meshing.cad_bodies import Body, Labels
 from fem.meshing.mesh import TRIANGLE_EDGES, connected_labels, gmsh_session, surface_samples
 
 MAX_MB = 50
@@ -35,8 +39,17 @@ _SHRINKINGS = (1.0, 0.7, 0.5, 0.35)
 _SHARP = np.radians(40)  # triangles that meet at a greater angle have an edge of the shape between
 
 
-def read_tetrahedra(path: Path, resolution: str) -> tuple[np.ndarray, np.ndarray]:
-    """Points (n, 3) in the file's unit, every one used, and cells (m, 4) or (m, 10)."""
+class Tetrahedra(NamedTuple):
+    """A file's mesh. cad_bodies.py defines materials."""
+
+    points: np.ndarray  # (n, 3)
+    cells: np.ndarray  # (m, 4) or (m, 10)
+    materials: np.ndarray  # (m,)
+    bodies: list[Body]
+
+
+def read_tetrahedra(path: Path, resolution: str, labels: Labels = ()) -> Tetrahedra:
+    """Every point is used. The bodies with these `labels` keep their own cells."""
     suffix = path.suffix.lower()
     if suffix not in (known := (*_HEADERS, *_READ_BY_VTK)):
         raise InputError(f"is not a {', '.join(known)} file. Export the body as STEP.")
@@ -58,7 +71,8 @@ def read_tetrahedra(path: Path, resolution: str) -> tuple[np.ndarray, np.ndarray
         copy, result = Path(folder, f"body{suffix}"), Path(folder, "result.npz")
         copy.write_bytes(content)
         start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _work; _work()"
-        command = [sys.executable, "-I", "-c", start, str(copy), resolution, str(result)]
+        arguments = str(copy), resolution, json.dumps(labels), str(result)
+        command = [sys.executable, "-I", "-c", start, *arguments]
         try:
             done = subprocess.run(command, input=b"", capture_output=True, timeout=_TIME_LIMIT)
         except subprocess.TimeoutExpired:
@@ -71,22 +85,23 @@ def read_tetrahedra(path: Path, resolution: str) -> tuple[np.ndarray, np.ndarray
         with np.load(result) as arrays:
             if "error" in arrays:
                 raise InputError(str(arrays["error"]).replace(str(copy), path.name))
-            return arrays["points"], arrays["cells"]
+            bodies = [Body(*row) for row in json.loads(str(arrays["bodies"]))]
+            return Tetrahedra(arrays["points"], arrays["cells"], arrays["materials"], bodies)
 
 
 def _work() -> None:
     """The whole of gmsh's process."""
-    file, resolution, result = sys.argv[1:]
+    file, resolution, labels, result = sys.argv[1:]
     try:
-        points, cells = _tetrahedra(file, resolution)
-        np.savez(result, points=points, cells=cells)
+        points, cells, materials, bodies = _tetrahedra(file, resolution, json.loads(labels))
+        np.savez(result, points=points, cells=cells, materials=materials, bodies=json.dumps(bodies))
     except InputError as error:
         np.savez(result, error=str(error))
     except Exception as error:  # gmsh raises nothing more exact
         np.savez(result, error=_UNREADABLE.format(f" ({' '.join(str(error).split())[:200]})"))
 
 
-def _tetrahedra(file: str, resolution: str) -> tuple[np.ndarray, np.ndarray]:
+def _tetrahedra(file: str, resolution: str, labels: Labels) -> Tetrahedra:
     with gmsh_session():
         if file.endswith(_READ_BY_VTK):
             from fem.meshing.vtk_file import read_cells
@@ -94,15 +109,22 @@ def _tetrahedra(file: str, resolution: str) -> tuple[np.ndarray, np.ndarray]:
             points, cells = read_cells(file, MAX_CELLS)
             if cells.shape[1] == 3:
                 points, cells = fill_surface(points, cells, resolution)
+            whole = cad_bodies.body_of_cells(1, "", points, cells)
+            bodies = cad_bodies.with_materials([whole], labels)
+            materials = np.full(len(cells), bodies[0].material)
         elif file.endswith(".msh"):
             gmsh.merge(file)
             points, cells = tetrahedra_in_gmsh()
+            bodies, materials = cad_bodies.mesh_bodies(points, cells, labels)
         else:
-            points, cells = fill_step(file, resolution)
+            points, cells, materials, bodies = fill_step(file, resolution, labels)
     if len(cells) > MAX_CELLS:
         raise InputError(TOO_FINE)
+    for body in bodies:
+        if body.material and body.material not in materials:
+            raise InputError(f"its body {body} lies wholly within others. Remove one of them.")
     used, renumbered = np.unique(cells, return_inverse=True)
-    return points[used], renumbered.reshape(cells.shape)
+    return Tetrahedra(points[used], renumbered.reshape(cells.shape), materials, bodies)
 
 
 def tetrahedra_in_gmsh() -> tuple[np.ndarray, np.ndarray]:
@@ -118,13 +140,15 @@ def tetrahedra_in_gmsh() -> tuple[np.ndarray, np.ndarray]:
     return points.reshape(-1, 3), cells.reshape(-1, 4 if kinds[0] == 4 else 10)
 
 
-def fill_step(file: str, resolution: str) -> tuple[np.ndarray, np.ndarray]:
-    """The points and cells of a STEP file, meshed in the open gmsh session."""
+def fill_step(file: str, resolution: str, labels: Labels) -> Tetrahedra:
+    """A STEP file, meshed in the open gmsh session."""
     occ, (thicknesses, edges) = gmsh.model.occ, _CELL_SIZES[resolution]
     occ.importShapes(file)
-    if solids := occ.getEntities(3):
-        if len(solids) > 1:  # bodies that touch or overlap are bonded
-            solids, _ = occ.fuse(solids[:1], solids[1:])
+    bodies, materials = cad_bodies.step_bodies(), {}
+    if bodies:
+        bodies = cad_bodies.with_materials(bodies, labels)
+        materials = cad_bodies.bond(bodies)
+        solids = [(3, tag) for tag in materials]
         occ.synchronize()
         volume = sum(abs(occ.getMass(*solid)) for solid in solids)
         area = sum(occ.getMass(*face) for face in gmsh.model.getBoundary(solids, oriented=False))
@@ -132,7 +156,7 @@ def fill_step(file: str, resolution: str) -> tuple[np.ndarray, np.ndarray]:
         gmsh.option.setNumber("Mesh.MeshSizeFromCurvature", edges)
         gmsh.model.mesh.generate(3)
         gmsh.model.mesh.setOrder(2)
-    return tetrahedra_in_gmsh()
+    return Tetrahedra(*tetrahedra_in_gmsh(), cad_bodies.by_cell(materials), bodies)
 
 
 def fill_surface(

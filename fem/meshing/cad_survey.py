@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from continuum.errors import InputError, warn
-from fem.meshing.mesh import SolidMesh, connected_labels, surface_samples
+from fem.meshing.cad_bodies import Body
+from fem.meshing.mesh import SolidMesh, connected_labels, find_faces, surface_samples
 
 _FLAT = 1e-4  # of the body's length: a node so near the base's plane is put on it
 _TIER = 0.043  # of that length: cavities that are closer along the axis count as level
 _ON_THE_AXIS = 0.003  # of that length: a cavity so near the axis has no angle, and counts first
+_LEVEL = 0.002  # of that length: sides that reach out so nearly as far share a limiting layer
 _SAME_AREA, _SAME_DEPTH = 0.95, 0.9  # two ends within these ratios tie, as meshing blurs both
 _FIRST_ANGLE = np.radians(-7)  # cavities count from here, so that one on +x is surely first
 
@@ -25,6 +27,7 @@ _MEAN_FACING = np.cos(np.radians(17))  # and on average less than this, which a 
 _MOST_TILT = np.radians(20)  # between a flat end's normal and the body's principal axis
 _MOST_PATCHES = 60  # that are tried as an end, largest first. Bellows have two for each fold
 _STUB, _STUB_AREAS = 0.2, 2  # a stub is shorter than this share, on a face so many times its own
+_ALONG = np.cos(np.radians(45))  # a face whose normal has more than this along the axis is no side
 _DOWN = np.array([0.0, 0.0, -1.0])
 
 
@@ -59,13 +62,15 @@ class Survey(NamedTuple):
     cavities: list[Cavity]
     volume: float  # of the rubber [m^3]
     centre: np.ndarray  # (3,): of the rubber [m]
+    bodies: tuple[Body, ...] = ()  # as the file has them, in the base frame and in SI
 
 
 def survey(body: SolidMesh, frame: Frame | None = None, flip: bool = False) -> Survey:
     """Stand a body on its base, and find its cavities. Without a `frame`, find that too."""
     if (count := connected_labels(body.cells[:, 4:]).max() + 1) > 1:
         raise InputError(
-            f"has {count} loose bodies, and must have one. Join them, or export only the rubber."
+            f"has {count} loose bodies, and they must all be bonded. Make them touch, and in a "
+            "mesh share their nodes, or export only the rubber."
         )
     if not (cavities := _cavities(body)):
         raise InputError(
@@ -176,6 +181,30 @@ def base_faces(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
         )
     _warn_of_a_stub(points, faces, base)
     return base
+
+
+def layer_faces(mesh: SolidMesh, angle: float, span: float) -> np.ndarray:
+    """(j, 6): the outer faces under a limiting layer that faces `angle` from +x [rad].
+
+    Of the surfaces that face within half the `span` [rad] of that, it covers the largest, and any
+    that are level with it. So it lies on a whole flat side, or on an arc of a round one.
+    """
+    faces, _ = mesh.surface()
+    faces = faces[find_faces(faces[:, :3], mesh.walls) < 0]
+    areas, normals = _areas_and_normals(mesh.points, faces)
+    turns = np.angle(normals[:, :2] @ [1, 1j] * np.exp(-1j * angle))
+    facing = (np.abs(turns) < span / 2 - _COPLANAR) & (np.abs(normals[:, 2]) < _ALONG)
+    if not facing.any():
+        raise InputError(
+            f"no side of the body faces within {np.degrees(span / 2):g} deg of the limiting "
+            f"layer's angle, {np.degrees(angle):g} deg from +x toward +y. Correct that angle."
+        )
+    faces, patches = faces[facing], connected_labels(faces[facing, 3:])
+    reaches = np.full(patches.max() + 1, -np.inf)
+    outward = mesh.points[faces, :2] @ [np.cos(angle), np.sin(angle)]
+    np.maximum.at(reaches, patches, outward.max(1))
+    level = reaches[np.bincount(patches, areas[facing]).argmax()]
+    return faces[np.abs(reaches[patches] - level) < _LEVEL * mesh.length]
 
 
 def flat_end(

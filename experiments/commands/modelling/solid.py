@@ -47,11 +47,14 @@ class LoadCase:
         """The arm, its (channels,) pressures [Pa] and the tip force [N]."""
         import numpy as np
 
+        from fem.kinds import check_kinds
         from fem.meshing.mesh import check_resolution
 
         check_resolution("default" if self.mesh is None else self.mesh)
         arm = continuum.load_arm(self.arm_file)
-        applied = arm.limits * (np.arange(arm.channels) == 0)
+        check_kinds(arm)
+        lower, upper = arm.bounds
+        applied = np.where(np.arange(arm.channels) == 0, np.where(upper > 0, upper, lower), 0.0)
         if self.pressures is not None:
             applied = np.array(pressures_within("--pressures", self.pressures, *arm.bounds))
         return arm, applied, quantities("--force", self.force, "force", 3)
@@ -60,14 +63,14 @@ class LoadCase:
 @with_flag_groups
 def sweep(
     case: LoadCase,
-    steps: Annotated[int, flag("Even steps up from zero.", min=1, max=1000)] = 8,
+    steps: Annotated[int, flag("Even steps from zero.", min=1, max=1000)] = 8,
     output: Annotated[
         Path | None, writes("The folder to write. Default: ARM's name and -fem.")
     ] = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Inflate the arm as a 3-D solid, and find its bend, stretch and stress."""
+    """Solve the arm as a 3-D solid, and find its bend, twist, stretch and stress."""
     world, folder = join_ranks(), output or Path(f"{case.arm_file.stem}-fem")
     files = [folder / name for name in _FILES]
     with together(world):
@@ -87,7 +90,7 @@ def sweep(
                 report((len(solutions) + share) / len(shares))
 
             for share in shares:
-                solutions.append(model.solve(share * applied, report_step))
+                solutions.append(model.solve(share * applied + 0.0, report_step))
     except fem.InstabilityError as error:
         status, stop = "unstable", error
         if error.last and not (solutions and all(error.last.pressures == solutions[-1].pressures)):

@@ -55,6 +55,7 @@ def summary(last: "fem.Solution") -> tuple[dict[str, Any], str]:
         f"pressures: {listed(last.pressures / 1e3) or 0} kPa",
         f"tip: {listed(last.tip * 1e3)} mm",
         f"angle from straight: {values['unwrapped_angle_deg']:.2f} deg",
+        f"twist: {listed([values['twist_deg']])} deg",
         estimate_line,
         f"chamber volumes: {listed(last.volumes * 1e6, 3) or 0} mL",
         f"peak stretch: {last.stretch.max():.3f}, {places['stretch']}",
@@ -82,6 +83,7 @@ def write_sweep(
     steps |= {f"volume{i} [mL]": row * 1e6 for i, row in enumerate(stacked("volumes").T, 1)}
     steps["peak_stretch"] = np.array([solution.stretch.max() for solution in solutions])
     steps["peak_stress [kPa]"] = np.array([solution.stress.max() for solution in solutions]) / 1e3
+    steps["twist [deg]"] = np.degrees([solution.backbone.twist_angle for solution in solutions])
     errors = [solution.mesh_error for solution in solutions]
     if any(errors):
         steps["mesh_error [mm]"] = np.array([e.tip * 1e3 if e else np.nan for e in errors])
@@ -117,6 +119,7 @@ def side_by_side(rows: dict[str, dict[str, Any]]) -> str:
     shown: dict[str, Callable[[dict[str, Any]], str]] = {
         "tip [mm]": lambda row: listed(row["tip_mm"]),
         "angle [deg]": lambda row: f"{row['unwrapped_angle_deg']:.2f}",
+        "twist [deg]": lambda row: listed([row["twist_deg"]]),
         "tip error [mm]": lambda row: f"{row['tip_error_mm']:.2f}",
         "tip error [% of length]": lambda row: f"{row['tip_error_percent']:.2f}",
         "backbone RMS error [mm]": lambda row: f"{row['backbone_rms_mm']:.2f}",
@@ -142,4 +145,5 @@ def _tip(poses: Backbone) -> dict[str, Any]:
         "tip_mm": (poses.tip * 1e3).tolist(),
         "tip_angle_deg": math.degrees(poses.bend_angle),
         "unwrapped_angle_deg": math.degrees(unwrapped_angle(poses)),
+        "twist_deg": math.degrees(poses.twist_angle),
     }

@@ -32,8 +32,10 @@ def surrogate(
 ) -> None:
     """Train a fast model on FEM solves of the arm. Run it again to resume."""
     from experiments.cluster import executor
+    from fem.kinds import check_kinds
 
     started, arm = time.monotonic(), continuum.load_arm(arm_file)
+    check_kinds(arm)
     in_place = output.resolve() == arm_file.resolve()
     if in_place and arm.calibration and not overwrite:
         raise InputError(
