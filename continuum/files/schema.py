@@ -94,9 +94,9 @@ def by_kind(base: type[Table]) -> BeforeValidator:
     def choose(value: Any, info: pydantic.ValidationInfo) -> Any:
         if not isinstance(value, dict):
             return value
-        fields = {table: table.model_fields["kind"] for table in _kinds_of(base)}
-        kinds = {typing.get_args(field.annotation)[0]: table for table, field in fields.items()}
-        default = next(field.default for field in fields.values() if not field.is_required())
+        kinds = kinds_by_name(base)
+        fields = [table.model_fields["kind"] for table in _kinds_of(base)]
+        default = next(field.default for field in fields if not field.is_required())
         kind = plain_name(str(value.get("kind", default)))
         if kind not in kinds:
             raise InputError(f"the kind '{value['kind']}' is not known. {suggest(kind, kinds)}")
@@ -110,6 +110,14 @@ def by_kind(base: type[Table]) -> BeforeValidator:
         return kinds[kind].model_validate(value | {"kind": kind}, context=info.context)
 
     return BeforeValidator(choose)
+
+
+def kinds_by_name(base: type[Table]) -> dict[str, type[Table]]:
+    """The subclasses of `base`, by the `kind` that names each in a file."""
+    return {
+        typing.get_args(table.model_fields["kind"].annotation)[0]: table
+        for table in _kinds_of(base)
+    }
 
 
 def _kinds_of(base: type[Table]) -> list[type[Table]]:

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from continuum.arm.actuators import Cavities
 from continuum.arm.composite import section_properties
+from continuum.arm.description import MOUNTS
+from continuum.arm.section import Round
 from continuum.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,21 +60,45 @@ class Column(NamedTuple):
 
 def column_of(arm: "Arm") -> Column:
     """Raises InputError for an arm that the peers cannot be given."""
+    if unlike := _beyond_the_peers(arm):
+        raise InputError(
+            "the peers can be given only a hanging arm of like, round segments, with a linear "
+            "material, three or more evenly spaced cavities, and no cap. This one has "
+            f"{', '.join(unlike)}. Leave the arm out to use the usual one."
+        )
     segment = arm.segments[0]
     cut, material = section_properties(segment), segment.solid
-    extras = segment.cap.length, segment.cap.mass, segment.limiting_layer, arm.payload
-    plain = not (any(extras) or material.hyperelastic or arm.calibration or arm.cad)
-    round_enough = np.allclose(cut.second_moment / cut.second_moment[0, 0], np.eye(2))
-    hangs = arm.mount == "hanging" and not arm.segments[1:]
-    if not (plain and round_enough and hangs and arm.channels):
-        raise InputError(
-            "the peers can be given only a hanging arm of like segments, with a linear material, "
-            "three or more evenly spaced chambers, and no cap, layer, payload or calibration. "
-            "Leave the arm out to use the usual one."
-        )
     return Column(
         *(segment.repeat, segment.length, cut.area, float(cut.second_moment[0, 0])),
         *(material.young, material.retardation * material.young, material.density),
         float(arm.limits[0]),
         np.column_stack([cut.chamber_areas, cut.chamber_centres]).tolist(),
     )
+
+
+def _beyond_the_peers(arm: "Arm") -> list[str]:
+    """All that the arm has and a `Column` cannot hold, in words."""
+    segment = arm.segments[0]
+    tables, moment = segment.chamber_tables, section_properties(segment).second_moment
+    kinds = sorted({table.kind for table in tables if type(table) is not Cavities})
+    has = {
+        "another mount": not np.allclose(arm.gravity_vector, MOUNTS["hanging"]),
+        "several [[segments]] tables": arm.segments[1:],
+        f"a section of kind '{segment.section.kind}'": type(segment.section) is not Round,
+        "a taper": segment.taper != 1,
+        "a rest bend": any(segment.rest_bend),
+        "a spine": segment.spine,
+        "a limiting layer": segment.limiting_layer,
+        "a hyperelastic material": segment.solid.hyperelastic,
+        "no chambers": not tables,
+        "several tables of chambers": tables[1:],
+        f"chambers of kind {' and '.join(map(repr, kinds))}": kinds,
+        "vacuum": any(table.min_pressure for table in tables),
+        "numbered channels": any(table.channels for table in tables),
+        "a section that bends unevenly": not np.allclose(moment / moment[0, 0], np.eye(2)),
+        "a cap": segment.cap.length or segment.cap.mass,
+        "a payload": arm.payload,
+        "a calibration": arm.calibration,
+        "a CAD file": arm.cad,
+    }
+    return [words for words, found in has.items() if found]

@@ -80,7 +80,7 @@ def view(
         puppet = Puppet(arm, model)
     if arm.channels and not live:
         say("Preparing inverse kinematics.")
-        middle = puppet.model.tip(0.4 * arm.limits)
+        middle = puppet.model.tip(arm.bounds.denormalise(0.4))
         continuum.solve_ik(puppet.model, middle)
     with contextlib.redirect_stdout(sys.stderr):
         viewer = Viewer(puppet, port, replay, LogTail(source) if live else None, notes)

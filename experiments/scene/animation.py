@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from PIL import Image
 
 import continuum
 import controllers
+from continuum.poses import Backbone
 from controllers.running.folder import ARM
 from experiments.reports.drawing import as_label, for_paper
 from experiments.reports.runs import are_alike, widest_axes
 from experiments.reports.verdicts import all_simulated
 from experiments.scene.puppet import Puppet
 from experiments.scene.replay import Replay
+from experiments.scene.solids import Solid
 
 _FRAME = 0.05  # [s]
 _MOST_FRAMES = 200  # a longer path is shown faster than it ran
 _TILE, _DPI = (2.5, 5.0), 120  # of each run [in]
 _MOST_COLUMNS = 4
-_UNMEASURED = "0.75"
+_UNMEASURED, _TUBE = "0.75", (0.0, 0.0, 0.0, 0.3)  # tubes darken whatever colour the body has
 
 
 @for_paper
@@ -91,10 +94,12 @@ class _Tile:
         self._trail_points = track.at(self._trail_times)[:, wide] * 1e3
 
         puppet = Puppet(continuum.load_arm(run.folder / ARM))
-        self._outlines, path = _from_the_side(puppet, shown.pressures, self._tips, run.path.points)
-        side.plot(*path.T, "k--", linewidth=0.7)
-        side.update_datalim(self._outlines.reshape(-1, 2))
+        self._outlines, self._tubes = silhouettes(puppet, puppet.pose(shown.pressures, self._tips))
+        side.plot(*_from_the_side(puppet, run.path.points).T, "k--", linewidth=0.7)
+        side.update_datalim(np.hstack([self._outlines, *self._tubes]).reshape(-1, 2))
         self._body = side.fill(*self._outlines[0].T, alpha=0.7, animated=True)[0]
+        self._details = PolyCollection([], facecolors=_TUBE, edgecolors="none", animated=True)
+        side.add_collection(self._details, autolim=False)
         side.set(aspect="equal", xlabel="across [mm]", ylabel="up [mm]")
 
         plan.plot(*run.path.points[:, wide].T * 1e3, "k--", linewidth=0.7)
@@ -115,10 +120,11 @@ class _Tile:
         self._canvas.restore_region(self._background)
         known = np.isfinite(self._tips[index]).all()
         self._body.set(xy=self._outlines[index], color=self._colour if known else _UNMEASURED)
+        self._details.set_verts([tube[index] for tube in self._tubes])
         self._trail.set_data(*self._trail_points[self._trail_times <= self._clock[index]].T)
         self._target.set_data(*self._targets[index, :, None])
         self._caption.set_text(self._text(index))
-        for artist in (self._body, self._trail, self._target, self._caption):
+        for artist in (self._body, self._details, self._trail, self._target, self._caption):
             self.figure.draw_artist(artist)
         return Image.fromarray(np.array(self._canvas.buffer_rgba())[..., :3])
 
@@ -132,21 +138,29 @@ class _Tile:
         return f"{when}\n{self._kind} error {error * 1e3:.1f} mm"
 
 
-def _from_the_side(
-    puppet: Puppet, pressures: np.ndarray, tips: np.ndarray, path: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The body's outline in each frame (frames, points, 2), and the path (n, 2) [mm]."""
-    bones, frame = puppet.pose(pressures, tips), puppet.model.frame
-    axes = np.asarray(frame.rotation)
-    right = axes[:, 0] if abs(axes[:, 2] @ puppet.up) > 0.5 else axes[:, 2]
+def silhouettes(puppet: Puppet, bones: Backbone) -> tuple[np.ndarray, list[np.ndarray]]:
+    """From the side: the body's outline, and each tube's. All are (frames, points, 2) [mm]."""
+    sight = np.cross(puppet.right, puppet.up)
 
-    def projected(points: np.ndarray) -> np.ndarray:
-        return (points - np.asarray(frame.origin)) @ np.column_stack([right, puppet.up]) * 1e3
+    def edges(rings: np.ndarray) -> np.ndarray:
+        """(2, frames, m, 3): how far each ring reaches both ways, across its axis and the sight."""
+        points = puppet.carry(rings.reshape(-1, 3), bones).reshape(-1, *rings.shape)
+        centres = points.mean(2, keepdims=True)
+        axes = np.cross(points - centres, np.roll(points, -1, axis=2) - centres).sum(2)
+        across = np.cross(axes / np.linalg.norm(axes, axis=-1, keepdims=True), sight)
+        across /= np.linalg.norm(across, axis=-1, keepdims=True).clip(1e-9)
+        reach = ((points - centres) * across[:, :, None]).sum(-1, keepdims=True)
+        return centres[:, :, 0] + across * np.array([reach.max(2), reach.min(2)])
 
-    # Each edge of the body lies a radius from the axis, across it and the line of sight.
-    radii = np.zeros(len(puppet.along))
-    np.maximum.at(radii, puppet.skin.bones, np.hypot(*puppet.skin.vertices[:, :2].T))
-    across = np.cross(bones.rotations[..., 2], np.cross(right, puppet.up))
-    across *= radii[:, None] / np.linalg.norm(across, axis=-1, keepdims=True).clip(1e-9)
-    edges = np.hstack([bones.positions + across, (bones.positions - across)[:, ::-1]])
-    return projected(edges), projected(path)
+    def outline(solids: list[Solid]) -> np.ndarray:
+        there, back = np.concatenate([edges(solid.rings) for solid in solids], axis=2)
+        return _from_the_side(puppet, np.hstack([there, back[:, ::-1]]))
+
+    body = outline([solid for solid in puppet.solids if solid.is_outline])
+    return body, [outline([solid]) for solid in puppet.solids if not solid.is_outline]
+
+
+def _from_the_side(puppet: Puppet, points: np.ndarray) -> np.ndarray:
+    """(..., 3) in the world frame [m], as (..., 2) across and up from the base [mm]."""
+    offsets = points - np.asarray(puppet.model.frame.origin)
+    return offsets @ np.column_stack([puppet.right, puppet.up]) * 1e3

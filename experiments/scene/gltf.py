@@ -12,10 +12,18 @@ from continuum.files.log import hold_through_gaps
 from continuum.poses import Backbone
 from experiments.scene.puppet import Puppet
 from experiments.scene.replay import Replay
+from experiments.scene.skin import binding
+from experiments.scene.solids import OPACITY, Part
 
 _MOST_FRAMES = 120_000
-_SILICONE, _CAP, _TARGET = (0.25, 0.55, 0.85), (0.12, 0.12, 0.14), (0.9, 0.25, 0.1)
-_UNMEASURED = (0.6, 0.6, 0.6)
+_SILICONE, _TARGET, _UNMEASURED = (0.25, 0.55, 0.85), (0.9, 0.25, 0.1), (0.6, 0.6, 0.6)
+_COLOURS = {
+    Part.BODY: _SILICONE,
+    Part.CAP: (0.12, 0.12, 0.14),
+    Part.SEE_THROUGH: _SILICONE,
+    Part.TUBE: (0.9, 0.5, 0.06),
+}
+_MATT, _SEE_THROUGH = 0, 1  # the materials' indices
 _TARGET_SIZE = 0.015  # of the arm's length
 _CORNERS = np.vstack([np.eye(3), -np.eye(3)])
 _OCTAHEDRON = np.reshape(
@@ -55,15 +63,19 @@ class _Document:
             self.gltf.nodes[parent].children.append(len(self.gltf.nodes) - 1)
         return len(self.gltf.nodes) - 1
 
-    def mesh(self, name: str, faces: np.ndarray, colours: Any, **attributes: np.ndarray) -> int:
+    def primitive(
+        self, faces: np.ndarray, colours: Any, material: int, **attributes: np.ndarray
+    ) -> gl.Primitive:
         attributes["COLOR_0"] = np.broadcast_to(colours, attributes["POSITION"].shape)
         stored = {
             key: self.store(values, "<u2" if key == "JOINTS_0" else "<f4", gl.ARRAY_BUFFER)
             for key, values in attributes.items()
         }
         indices = self.store(faces.ravel(), "<u4", gl.ELEMENT_ARRAY_BUFFER)
-        primitive = gl.Primitive(attributes=gl.Attributes(**stored), indices=indices, material=0)
-        self.gltf.meshes.append(gl.Mesh(name=name, primitives=[primitive]))
+        return gl.Primitive(attributes=gl.Attributes(**stored), indices=indices, material=material)
+
+    def mesh(self, name: str, primitives: list[gl.Primitive]) -> int:
+        self.gltf.meshes.append(gl.Mesh(name=name, primitives=primitives))
         return len(self.gltf.meshes) - 1
 
     def animate(
@@ -97,8 +109,9 @@ def gltf_of(puppet: Puppet, replay: Replay, rate: float, *, binary: bool) -> byt
     # glTF has no time before 0, so the lead-in shifts its clock from the report's.
     extras = {"time_zero_s": round(-replay.start, 6) + 0.0, "verdict": " ".join(replay.verdict)}
     gltf.animations = [gl.Animation(name="run", extras=extras)]
-    matt = gl.PbrMetallicRoughness(metallicFactor=0.0, roughnessFactor=0.6)
-    gltf.materials = [gl.Material(name="matt", pbrMetallicRoughness=matt, alphaCutoff=None)]
+    gltf.materials = [_material("matt", 1.0)]
+    if Part.SEE_THROUGH in puppet.skin.parts:
+        gltf.materials.append(_material("see-through", OPACITY))
     upright = Rotation.align_vectors([0, 1, 0], puppet.up)[0].as_quat().tolist()
     world = document.node(None, name="world frame", rotation=upright)
     gltf.scene, gltf.scenes = 0, [gl.Scene(nodes=[world])]
@@ -106,22 +119,31 @@ def gltf_of(puppet: Puppet, replay: Replay, rate: float, *, binary: bool) -> byt
     # glTF animates no colours. So where the tip is not known, a grey arm takes the other's place.
     bones, known = puppet.pose(shown.pressures, shown.tips), np.isfinite(shown.tips).all(1)
     for name, colours, visible in (
-        ("arm", np.where(puppet.skin.rigid[:, None], _CAP, _SILICONE), known),
-        ("model only (tip not measured)", _UNMEASURED, ~known),
+        ("arm", _COLOURS, known),
+        ("model only (tip not measured)", dict.fromkeys(Part, _UNMEASURED), ~known),
     ):
         if visible.any():
             joints = _add_skeleton(document, world, clock, bones)
-            gltf.scenes[0].nodes.append(_add_tube(document, name, puppet, joints, colours))
+            gltf.scenes[0].nodes.append(_add_skin(document, name, puppet, joints, colours))
             if not visible.all():
                 sizes = np.outer(visible, np.ones(3))
                 document.animate(joints[0], "scale", clock, sizes, gl.ANIM_STEP)
     if np.isfinite(shown.targets).any():
         corners = _TARGET_SIZE * puppet.along[-1] * _CORNERS
-        mark = document.mesh("target", _OCTAHEDRON, _TARGET, POSITION=corners)
+        shape = document.primitive(_OCTAHEDRON, _TARGET, _MATT, POSITION=corners)
+        mark = document.mesh("target", [shape])
         targets = hold_through_gaps(shown.targets)
         target = document.node(world, name="target", mesh=mark, translation=targets[0].tolist())
         document.animate(target, "translation", clock, targets)
     return document.content(binary=binary)
+
+
+def _material(name: str, opacity: float) -> gl.Material:
+    surface = gl.PbrMetallicRoughness(
+        baseColorFactor=[1.0, 1.0, 1.0, opacity], metallicFactor=0.0, roughnessFactor=0.6
+    )
+    mode = gl.OPAQUE if opacity == 1 else gl.BLEND
+    return gl.Material(name=name, pbrMetallicRoughness=surface, alphaMode=mode, alphaCutoff=None)
 
 
 def _add_skeleton(document: _Document, parent: int, clock: int, bones: Backbone) -> list[int]:
@@ -141,21 +163,27 @@ def _add_skeleton(document: _Document, parent: int, clock: int, bones: Backbone)
     return joints[1:]
 
 
-def _add_tube(
-    document: _Document, name: str, puppet: Puppet, joints: list[int], colours: Any
+def _add_skin(
+    document: _Document, name: str, puppet: Puppet, joints: list[int], colours: dict[Part, Any]
 ) -> int:
-    """The node of a tube that is skinned to these bones."""
-    skins, skin, only_first = document.gltf.skins, puppet.skin, np.eye(4)[0]
+    """The node of a mesh that is skinned to these bones."""
+    skins, primitives = document.gltf.skins, []
     unbend = np.tile(np.eye(4), (len(puppet.along), 1, 1))
     unbend[:, 3, 2] = -puppet.along  # matrices are stored by columns
     skins.append(gl.Skin(joints=joints, inverseBindMatrices=document.store(unbend)))
-    tube = document.mesh(
-        name,
-        skin.faces,
-        colours,
-        POSITION=skin.vertices,
-        NORMAL=skin.normals,
-        JOINTS_0=np.outer(skin.bones, only_first),
-        WEIGHTS_0=np.tile(only_first, (len(skin.bones), 1)),
-    )
-    return document.node(None, name=name, mesh=tube, skin=len(skins) - 1)
+    see_through = puppet.skin.parts == Part.SEE_THROUGH
+    for material, kept in ((_MATT, ~see_through), (_SEE_THROUGH, see_through)):
+        if kept.any():
+            skin = puppet.skin.where(kept)
+            bones, weights = binding(skin.vertices, puppet.along)
+            primitive = document.primitive(
+                skin.faces,
+                np.array([colours[part] for part in Part])[skin.parts],
+                material,
+                POSITION=skin.vertices,
+                NORMAL=skin.normals,
+                JOINTS_0=np.hstack([bones, 0 * bones]),  # glTF has four to a vertex
+                WEIGHTS_0=np.hstack([weights, 0 * weights]),
+            )
+            primitives.append(primitive)
+    return document.node(None, name=name, mesh=document.mesh(name, primitives), skin=len(skins) - 1)

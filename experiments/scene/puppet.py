@@ -1,6 +1,4 @@
-"""The arm as a skinned tube, and the poses of its bones."""
-
-from typing import NamedTuple
+"""The arm's skin, the poses of the bones that move it, and the side to see it from."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -8,40 +6,58 @@ from scipy.spatial.transform import Rotation
 import continuum
 from continuum.errors import warn
 from continuum.poses import Backbone
+from experiments.scene.skin import binding, skin_of
+from experiments.scene.solids import bone_places, solids_of
 
-_SIDES = 24
-_BONES = 8  # a segment, or fewer if that would make more than _MOST_BONES
-_MOST_BONES = 64
 _FARTHEST = 0.3  # that the body is drawn toward a logged tip, as a share of its length
-
-
-class Skin(NamedTuple):
-    """The straight arm, in the base frame. Each vertex follows one bone."""
-
-    vertices: np.ndarray  # (v, 3) [m]
-    normals: np.ndarray  # (v, 3)
-    faces: np.ndarray  # (f, 3), anticlockwise from outside
-    bones: np.ndarray  # (v,)
-    rigid: np.ndarray  # (v,): whether it is on a cap
+_VERTICAL = 0.1  # the sine of the greatest tilt at which an arm counts as vertical
+_PLANAR = 0.3  # the chambers' spread across a plane over that in it, if the arm bends in that plane
 
 
 class Puppet:
-    """An arm's model, with a tube around it and a chain of bones to move that."""
+    """An arm's model, with a skin around it and a chain of bones to move that."""
 
     def __init__(self, arm: continuum.Arm, model: str | None = None) -> None:
         self.model = continuum.model(arm, model)
-        count, stretches, start = int(np.clip(_MOST_BONES // len(arm.chain), 1, _BONES)), [], 0.0
-        for segment in arm.chain:
-            soft = start + np.linspace(0, segment.length, count + 1)
-            start = soft[-1] + segment.cap.length
-            stretches.append((soft, segment.outer_radius, False))
-            if segment.cap.length:
-                stretches.append((np.array([soft[-1], start]), segment.outer_radius, True))
-        self.along = np.unique(np.concatenate([places for places, *_ in stretches]))  # (bones,) [m]
-        self.skin = _skin(stretches, self.along)
+        self.along = bone_places(arm)  # (bones,) [m]
+        self.solids = solids_of(arm)
+        self.skin = skin_of(self.solids)
         frame, gravity = np.asarray(self.model.frame.rotation), arm.gravity_vector
         # (3,) in the world frame. A weightless arm stands on its base.
         self.up = frame @ -gravity / np.linalg.norm(gravity) if gravity.any() else frame[:, 2]
+
+    @property
+    def is_vertical(self) -> bool:
+        """Whether the straight arm points up or down, or nearly."""
+        axis = np.asarray(self.model.frame.rotation)[:, 2]
+        return bool(np.linalg.norm(np.cross(axis, self.up)) < _VERTICAL)
+
+    @property
+    def right(self) -> np.ndarray:
+        """(3,): the level direction in the world frame that a view from the side should show.
+
+        It is where the arm leans, or else the one way that it bends, or else the base's x.
+        """
+        body, direction = self.model.body, np.array([0.0, 0.0, 1.0])
+        if self.is_vertical:
+            levers = np.asarray(body.chamber_centre - body.chamber_segment @ body.neutral_axis)
+            (least, most), axes = np.linalg.eigh(levers.T @ levers)
+            is_planar = least < _PLANAR**2 * most and most > (1e-6 * self.along[-1]) ** 2
+            bend = axes[:, 1] if is_planar else np.array([1.0, 0.0])
+            direction = np.append(bend * np.sign(bend[np.abs(bend).argmax()]), 0.0)
+        return self.level(np.asarray(self.model.frame.rotation) @ direction)
+
+    def level(self, direction: np.ndarray) -> np.ndarray:
+        """The horizontal unit vector that is nearest to a (3,) direction in the world frame."""
+        flat = direction - (direction @ self.up) * self.up
+        return flat / np.linalg.norm(flat)
+
+    def carry(self, points: np.ndarray, bones: Backbone) -> np.ndarray:
+        """Where (n, 3) points of the straight arm go with posed bones: (..., n, 3) [m]."""
+        followed, weights = binding(points, self.along)
+        offsets = points[:, None] - np.multiply.outer(self.along[followed], [0, 0, 1])
+        turned = np.einsum("...nbij,nbj->...nbi", bones.rotations[..., followed, :, :], offsets)
+        return (weights[..., None] * (bones.positions[..., followed, :] + turned)).sum(-2)
 
     def pose(self, pressures: np.ndarray, tips: np.ndarray | None = None) -> Backbone:
         """The bones at rest under (..., channels) pressures [Pa].
@@ -70,26 +86,3 @@ class Puppet:
         marker_shift = (rotations - rest.rotations)[..., -1, :, :] @ marker
         shifts = share**2 * (3 - share) / 2 * (miss - marker_shift)[..., None, :]
         return Backbone(rest.positions + shifts, rotations, rest.tip + miss)
-
-
-def _skin(stretches: list[tuple[np.ndarray, float, bool]], along: np.ndarray) -> Skin:
-    """Each stretch is a closed cylinder: its rings' places and radius [m], and if it is rigid."""
-    angles = np.linspace(0, 2 * np.pi, _SIDES, endpoint=False)
-    outward, axis = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]), np.eye(3)[2]
-    here, onward = np.arange(_SIDES), np.roll(np.arange(_SIDES), -1)
-    lower, upper = [here, onward, onward + _SIDES], [here, onward + _SIDES, here + _SIDES]
-    band = np.hstack([lower, upper]).T
-    fan = np.transpose([0 * here[2:], here[1:-1], here[2:]])
-    rings: list[tuple[np.ndarray, ...]] = []
-    faces = []
-    for places, radius, rigid in stretches:
-        first = _SIDES * len(rings)
-        faces += [band + first + _SIDES * index for index in range(len(places) - 1)]
-        discs = first + _SIDES * len(places)
-        faces += [fan[:, ::-1] + discs, fan + discs + _SIDES]
-        ends = [(places[0], 0 * outward - axis), (places[-1], 0 * outward + axis)]
-        for place, normals in [*((place, outward) for place in places), *ends]:
-            bones = np.full(_SIDES, along.searchsorted(place))
-            rings.append((radius * outward + place * axis, normals, bones, np.full(_SIDES, rigid)))
-    vertices, normals, bones, rigids = map(np.concatenate, zip(*rings, strict=True))
-    return Skin(vertices, normals, np.vstack(faces), bones, rigids)

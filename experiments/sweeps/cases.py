@@ -23,6 +23,7 @@ from controllers.motion.paths import shape_named
 from controllers.rigs.simulated import plant_of
 from experiments.console import check_within
 from experiments.sweeps.experiment import Experiment
+from experiments.sweeps.keys import make_way_for_gravity, put
 from firmware.cache import code_fingerprint
 
 _MODELS = ("pcc", "rod", "surrogate", "fem")
@@ -185,9 +186,10 @@ def case_of(task: str, values: dict[str, Any], seed: int | None, inputs: Inputs)
     if not isinstance(values["arm.file"], str):
         raise InputError("arm.file: must be the name of an arm file or of an example, in quotes.")
     tree = {"arm": copy.deepcopy(inputs.arms[values["arm.file"]])}
+    make_way_for_gravity(tree["arm"], values)
     # Whole tables first, so that a key within one is set after it.
     for name in sorted(set(values) - {"arm.file"}, key=lambda name: (name.count("."), name)):
-        _put(tree, name.split("."), values[name], name)
+        put(tree, name, values[name])
     arm = schema.checked_table(tree.pop("arm"), continuum.Arm, "arm")
     settings = schema.checked_table(tree, Settings, "settings")
     settings.check_against(arm)
@@ -212,27 +214,6 @@ def _on_rig(arm: continuum.Arm, settings: Settings, seed: int | None) -> continu
     given = settings.rig.model_fields_set & set(SimulatedPlant.model_fields)
     plant = plant.model_copy(update={name: getattr(settings.rig, name) for name in given})
     return arm.model_copy(update={"simulated_plant": plant})
-
-
-def _put(tree: Any, keys: list[str], value: Any, name: str) -> None:
-    """In a list, a number picks one item, counted from 1. Any other key goes to all of them."""
-    key: Any = keys[0]
-    if isinstance(tree, list):
-        if not key.isdecimal():
-            # A passive segment is not given chambers by a setting meant for the others.
-            owners = [item for item in tree if keys[1:] and isinstance(item, dict) and key in item]
-            for item in owners or tree:
-                _put(item, keys, value, name)
-            return
-        if not 0 <= (key := int(key) - 1) < len(tree):
-            raise InputError(f"{name}: the number must be from 1 to {len(tree)}.")
-    elif not isinstance(tree, dict):
-        raise InputError(f"{name}: {tree!r:.40} is one value, with no key '{key}'. Set it whole.")
-    if keys[1:]:
-        branch = tree[key] if isinstance(tree, list) else tree.setdefault(key, {})
-        _put(branch, keys[1:], value, name)
-    else:
-        tree[key] = copy.deepcopy(value)
 
 
 def cases_of(experiment: Experiment, inputs: Inputs) -> list[Case | InputError]:

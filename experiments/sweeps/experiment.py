@@ -49,6 +49,14 @@ class Experiment(Table):
     def _dotted(cls, tree: dict[str, Any]) -> dict[str, Any]:
         return dict(_flattened(tree))
 
+    @pydantic.field_validator("grid")
+    @classmethod
+    def _a_direction_is_one_value(cls, grid: dict[str, Any]) -> dict[str, Any]:
+        given = grid.get("arm.gravity")
+        if given and isinstance(given, list) and not any(isinstance(x, list) for x in given):
+            return grid | {"arm.gravity": [given]}
+        return grid
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         names = [*self.settings, *self.grid, *self.random]

@@ -120,7 +120,7 @@ def _each(call: Callable[[Any], Any], rows: np.ndarray) -> tuple[np.ndarray, flo
 
 
 def _fk(case: Case, _: Any, folder: Path) -> Measures:
-    pressures = np.array(case.settings.pressures or 0 * case.arm.limits)
+    pressures = np.array(case.settings.pressures or np.zeros(case.arm.channels))
     ends = _model(case, folder, case.settings.model).backbone(pressures, [0, case.arm.length])
     # Rounded, or the arithmetic's own error in a zero would be plotted as a trend.
     place = (np.asarray(ends.tip) * 1e3).round(9) + 0.0

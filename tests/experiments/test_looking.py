@@ -96,13 +96,53 @@ def accessor_of(file, index):
     return np.frombuffer(data, kind[accessor.componentType]).reshape(accessor.count, -1)
 
 
+def validated(name):
+    """All that the Khronos validator has to say."""
+    tools, content = Path(__file__).parents[2] / ".tools", Path(name).read_bytes()
+    found = subprocess.run(["node", "-e", VALIDATE], input=content, cwd=tools, capture_output=True)
+    return json.loads(found.stdout)["messages"]
+
+
 @pytest.mark.parametrize("name", ["run.glb", "run.gltf"])
 def test_the_khronos_validator_finds_nothing(run, lost, softarm, browser_tools, name):
     folder = lost if name == "run.glb" else run.folder
     assert softarm("export", folder, "-o", name, "--rate", 5).status == 0
-    tools, content = Path(__file__).parents[2] / ".tools", Path(name).read_bytes()
-    found = subprocess.run(["node", "-e", VALIDATE], input=content, cwd=tools, capture_output=True)
-    assert json.loads(found.stdout)["messages"] == []
+    assert validated(name) == []
+
+
+MIXED = """gravity = [1, 0, 1]
+[[segments]]
+length = "60 mm"
+section = { kind = "polygon", sides = 6 }
+radius = "20 mm"
+material = "dragon-skin-30"
+[[segments.chambers]]
+kind = "bellows"
+count = 2
+channels = [1, 1]
+offset = "10 mm"
+area = "100 mm^2"
+stiffness = "0.5 N/mm"
+min_pressure = "-60 kPa"
+[[segments.chambers]]
+angles = ["90 deg"]
+radius = "3 mm"
+offset = "10 mm"
+min_pressure = "-20 kPa"
+max_pressure = "90 kPa"
+"""
+
+
+def test_bellows_under_vacuum_on_a_tilted_base_export_validly_and_upright(softarm, browser_tools):
+    Path("arm.toml").write_text(MIXED)
+    Path("log.csv").write_text("time [s],p1 [kPa],p2 [kPa]\n0,0,0\n1,-60,90\n")
+    result = softarm("export", "arm.toml", "--log", "log.csv", "-o", "log.glb", "--model", "pcc")
+    assert result.status == 0 and "Warning" not in result.err and validated("log.glb") == []
+    file = pygltflib.GLTF2.load("log.glb")
+    down = Rotation.from_quat(file.nodes[0].rotation).apply([1, 0, 1])
+    np.testing.assert_allclose(down, [0, -np.sqrt(2), 0], atol=1e-9)
+    modes = [file.materials[each.material].alphaMode for each in file.meshes[0].primitives]
+    assert modes == ["OPAQUE", "BLEND"]
 
 
 def test_an_export_swaps_the_arm_for_the_model_in_a_gap_and_keeps_the_users_file(lost, softarm):
@@ -157,10 +197,10 @@ def viewer():
     """Starts one on a free port."""
     started = []
 
-    def start(replay=None, tail=None):
+    def start(replay=None, tail=None, puppet=None):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        started.append(Viewer(Puppet(ARM), port, replay, tail))
+        started.append(Viewer(puppet or Puppet(ARM), port, replay, tail))
         return started[0]
 
     yield start
@@ -294,3 +334,14 @@ def test_a_warning_is_on_the_page_for_as_long_as_it_holds(viewer):
     assert "drawn short" in watching._warnings.content and "300.0" in watching._status.value
     watching._seek(1)
     assert not watching._warnings.content
+
+
+def test_each_channel_has_a_slider_over_its_bounds_that_starts_vented(viewer, tmp_path):
+    (tmp_path / "arm.toml").write_text(MIXED)
+    watching = viewer(puppet=Puppet(continuum.load_arm(tmp_path / "arm.toml"), "pcc"))
+    ranges = [(slider.min, slider.value, slider.max) for slider in watching._sliders]
+    assert ranges == [(-60, 0, 0), (-20, 0, 90)]
+    watching._sliders[0].value = -60
+    watching._show_sliders()
+    ends = [mesh.bones[-1].position[2] for mesh, _ in watching._stage._meshes]
+    assert len(ends) == 2 and ends[0] == ends[1] < 0.0595  # body and bellows shorten together

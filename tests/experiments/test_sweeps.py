@@ -235,6 +235,85 @@ def test_chambers_are_set_where_there_are_any_and_names_are_checked_at_once(tmp_
     assert "Did you mean 'simple'" in str(bad)
 
 
+@pytest.mark.parametrize(
+    ("in_file", "study", "directions"),
+    [
+        ('mount = "upright"', "arm.gravity = [0, -3, 4]", [[0, -0.6, 0.8]]),
+        ('mount = "upright"', "[grid]\narm.gravity = [0, -3, 4]", [[0, -0.6, 0.8]]),
+        ('mount = "upright"', "[grid]\narm.gravity = [[2, 0, 0], [0, 1, 0]]", np.eye(3)[:2]),
+        ('mount = "Upright"', "[grid]\narm.gravity.1 = [0, 0.75]", [[0, 0, -1], [0.6, 0, -0.8]]),
+        ("gravity = [1, 0, 0]", 'arm.mount = "hanging"', [[0, 0, 1]]),
+    ],
+)
+def test_gravity_is_one_value_and_replaces_the_mount(tmp_path, in_file, study, directions):
+    cases = cases_for(tmp_path, ARM.replace('mount = "weightless"', in_file), study)
+    np.testing.assert_allclose([case.arm.gravity_vector / 9.81 for case in cases], directions)
+
+
+MIXED = """mount = "hanging"
+[[segments]]
+length = "100 mm"
+radius = "25 mm"
+section = { axial = "300 N", bending = "0.02 N*m^2", torsion = "0.015 N*m^2", mass = "70 g" }
+[[segments.chambers]]
+kind = "bellows"
+count = 1
+offset = "0 mm"
+area = "200 mm^2"
+stiffness = "1 N/mm"
+max_pressure = "50 kPa"
+[[segments.chambers]]
+kind = "mckibben"
+count = 1
+radius = "4 mm"
+offset = "16 mm"
+braid_angle = "25 deg"
+max_pressure = "200 kPa"
+[[segments]]
+length = "50 mm"
+radius = "15 mm"
+section = { kind = "polygon", sides = 6 }
+material = "dragon-skin-30"
+chambers = { count = 1, radius = "5 mm", offset = "4 mm", max_pressure = "150 kPa" }
+"""
+
+
+def test_a_key_goes_to_the_tables_whose_kind_has_it(tmp_path):
+    study = """[settings.arm.segments]
+section.bending = "5 N*cm^2"
+tip_radius = "12 mm"
+chambers.braid_angle = "0.5 rad"
+chambers.radius = "3 mm"
+chambers.2.max_pressure = "90 kPa"
+chambers.1.min_pressure = "-40 kPa"
+"""
+    (case,) = cases_for(tmp_path, MIXED, study)
+    first, second = case.arm.segments
+    assert (first.section.bending, first.taper, second.taper) == pytest.approx((5e-4, 0.48, 0.8))
+    assert first.chambers[1].braid_angle == 0.5
+    assert first.chambers[1].radius == second.chambers.radius == 0.003
+    np.testing.assert_allclose(case.arm.bounds, [[-4e4, 0, -4e4], [5e4, 9e4, 15e4]])
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ("arm.segments.chambers.cells = 3", "no key of the kind 'bellows'"),
+        ('arm.segments.chambers.3.offset = "1 mm"', "from 1 to 2"),
+        ('arm.mount = "upright"\narm.gravity = [0, 0, 1]', "not both"),
+    ],
+)
+def test_a_setting_that_fits_nowhere_is_refused(tmp_path, study, message):
+    assert message in str(cases_for(tmp_path, MIXED, study)[0])
+
+
+def test_random_pressures_fill_both_bounds(tmp_path):
+    (case,) = cases_for(tmp_path, MIXED, 'arm.segments.1.chambers.1.min_pressure = "-40 kPa"')
+    drawn = worker._random_pressures(case, 2000)
+    ends = [drawn.min(0), drawn.max(0)]
+    np.testing.assert_allclose(ends, [[-4e4, 0, 0], [5e4, 2e5, 15e4]], atol=1e3)
+
+
 def test_settings_that_nearly_agree_keep_their_own_series():
     columns = {
         "load": [0, 0, 1, 1],
