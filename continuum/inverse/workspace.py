@@ -8,6 +8,8 @@ from continuum.inverse.solver import solver_of
 from continuum.mechanics.state import Status, require_solved
 from continuum.models.base import Model
 
+_NO_MOTION = 1e-6  # of the greatest singular value: one that never exceeds this is only rounding
+
 
 class Workspace(NamedTuple):
     """n poses."""
@@ -39,5 +41,7 @@ def sample_workspace(model: Model, count: int, seed: int = 0) -> Workspace:
     stable = np.isfinite(found.error)
     require_solved(None, Status.SOLVED if stable.any() else Status.UNCONVERGED)
     gains = np.linalg.svd(found.jacobian[stable] / solver.bounds.span, compute_uv=False)
+    # An arm that bends in one plane is measured in that plane, or it would score zero everywhere.
+    gains = gains[:, gains.max(0) >= _NO_MOTION * gains.max()]
     manipulability = gains.prod(1) ** (1 / gains.shape[1])
     return Workspace(solver.bounds.denormalise(u[stable]), found.tip[stable], manipulability)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D, ScaledTranslation
 
 import continuum
 from continuum.arm.description import GRAVITY
@@ -60,11 +59,10 @@ def workspace_figure(model: "continuum.Model", space: "Workspace") -> Figure:
 
 def _point_down(axes: Axes, right: float, up: float) -> None:
     """An arrow in a corner for gravity, from its parts on the page, where it is not downward."""
-    tip = np.array([right, up]) / np.hypot(right, up) * 24  # [pt]
-    corner = ScaledTranslation(0, 1, axes.transAxes)
-    page = Affine2D().translate(40, -45).scale(1 / 72) + axes.figure.dpi_scale_trans + corner
-    axes.annotate("", tip, -tip, page, page, arrowprops={"arrowstyle": "->"})
-    axes.text(0, 28, "gravity", transform=page, ha="center")
+    half = np.array([right, up]) / np.hypot(right, up) * 0.06  # of the panel, which is near square
+    middle, panel = np.array([0.12, 0.86]), axes.transAxes
+    axes.annotate("", middle + half, middle - half, panel, panel, {"arrowstyle": "->"})
+    axes.text(middle[0], 0.94, "gravity", transform=panel, ha="center")
 
 
 def lens_figure(fits: Sequence["LensFit"]) -> Figure:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import continuum
-from continuum.inverse import Workspace
+from continuum.inverse import Workspace, sample_workspace
 from experiments.reports.pictures import workspace_figure
 from experiments.scene.animation import silhouettes
 from experiments.scene.puppet import Puppet
@@ -110,5 +110,16 @@ def test_a_one_channel_workspace_is_shown_whole_with_gravity_where_it_points():
     space = Workspace(np.linspace(0, 5e4, 50)[:, None], tips, np.ones(50))
     front, side, *_ = workspace_figure(continuum.model(arm, "pcc"), space).axes
     assert [len(axes.collections[0].get_offsets()) for axes in (front, side)] == [50, 50]
-    right, up = side.texts[0].xy
+    right, up = np.subtract(side.texts[0].xy, side.texts[0].xyann)
     assert side.yaxis_inverted() and right == pytest.approx(2 * up) and up < 0 and not front.texts
+
+
+@pytest.mark.slow
+def test_an_arm_that_bends_in_one_plane_has_that_planes_manipulability():
+    finger = example("pneunet").segments[0].model_copy(update={"repeat": 3})
+    model = continuum.model(continuum.Arm(mount="hanging", segments=[finger]), "pcc")
+    space = sample_workspace(model, 20)
+    at, steps = space.pressures[-1], np.eye(3)
+    jacobian = np.asarray(model.tip(at + steps) - model.tip(at - steps))[:, 1:] / 2
+    expected = np.linalg.det(jacobian.T @ jacobian) ** (1 / 4)
+    assert space.manipulability[-1] == pytest.approx(expected, rel=1e-4)

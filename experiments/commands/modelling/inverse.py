@@ -181,7 +181,9 @@ def workspace(
     write_output(output, rendered(workspace_figure(built, space)))
     low, high = space.tips.min(0) * 1e3, space.tips.max(0) * 1e3
     spread = np.percentile(space.manipulability * 1e6, [5, 50, 95])
-    lines = [f"{axis}: {a:.1f} to {b:.1f} mm" for axis, a, b in zip("xyz", low, high, strict=True)]
+    lines = [
+        f"{axis}: {a:z.1f} to {b:z.1f} mm" for axis, a, b in zip("xyz", low, high, strict=True)
+    ]
     lines.append(f"manipulability (5%, median, 95%): {listed(spread, 3)} mm/kPa")
     values = {
         "lowest_mm": low.tolist(),
