@@ -31,7 +31,7 @@ class Pouches(Chambers):
     def area_moments(self, angle, host, xp):
         return disc(self.radius, self.offset, angle, xp)
 
-    def actuator(self, host, wall_area):
+    def actuator(self, host, wall_area, xp):
         return Pouch(self.stroke)
 
 

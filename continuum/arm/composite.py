@@ -88,7 +88,7 @@ def section_properties(segment: Segment, xp: ModuleType = np) -> SectionProperti
         torsion_constant=body.torsion_constant,
         chamber_areas=areas,
         chamber_centres=bores[:, 2, :2] / areas[:, None],
-        actuators=tuple(table.actuator(host, wall_area) for table, _ in chambers),
+        actuators=tuple(table.actuator(host, wall_area, xp) for table, _ in chambers),
     )
 
 

@@ -66,10 +66,14 @@ class Actuation(NamedTuple):
             tension, torque = jax.lax.optimization_barrier(pair)
             return tension[..., None] * self.fibres + torque[..., None] * self.twists
 
-        def outer(index: int, rows: Array) -> Array:
-            return sum(as_stress(derivative(index))[..., None] * rows[:, :, None])
+        def total(parts: Array) -> Array:
+            """Over the chambers. So few terms add faster than they reduce."""
+            return sum(parts[1:], parts[0])
 
-        stress = sum(as_stress(jax.grad(potential, (0, 1))(*state)))
+        def outer(index: int, rows: Array) -> Array:
+            return total(as_stress(derivative(index))[..., None] * rows[:, :, None])
+
+        stress = total(as_stress(jax.grad(potential, (0, 1))(*state)))
         return Response(
             stress, outer(0, self.fibres) + outer(1, self.twists), outer(2, self.thrust)
         )

@@ -41,7 +41,7 @@ CHANGES: dict[str, dict[str, Any]] = {
 def arm_with(changes: dict[str, Any]) -> continuum.Arm:
     """The benchmark arm, with these keys of its segments replaced."""
     arm = continuum.load_arm(Path(__file__).with_name("arm.toml"))
-    return continuum.Arm(mount=arm.mount, segments=[dict(arm.segments[0]) | changes])
+    return continuum.Arm.model_validate(dict(arm) | {"segments": [dict(arm.segments[0]) | changes]})
 
 
 def _seconds_a_step(model: continuum.Model) -> float:

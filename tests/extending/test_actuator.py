@@ -23,7 +23,7 @@ class Pouches(Chambers):
     def area_moments(self, angle, host, xp):
         return disc(0.002, 0.008, angle, xp)
 
-    def actuator(self, host, wall_area):
+    def actuator(self, host, wall_area, xp):
         return Pouch(0.3)
 
 

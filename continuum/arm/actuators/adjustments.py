@@ -30,8 +30,10 @@ def _rubber(braid: Braid, added: Any, length: Any, xp: ModuleType) -> Braid:
 
 def _fibre_angle(tube: WoundTube, added: Any, _: Any, xp: ModuleType) -> WoundTube:
     """Both families turn away from the hoop, so that a balanced pair stays balanced."""
-    first, second = (angle + xp.where(angle < 0, -added, added) for angle in tube[:2])
-    return tube._replace(first=first, second=second)
+    angles = [
+        xp.arctan2(sin, cos) + xp.where(sin < 0, -added, added) for cos, sin in tube.directions
+    ]
+    return tube._replace(directions=tuple((xp.cos(angle), xp.sin(angle)) for angle in angles))
 
 
 def _closed_length(piston: StoppedPiston, factor: Any, _: Any, xp: ModuleType) -> StoppedPiston:

@@ -84,7 +84,7 @@ class Chambers(Table):
         """(3, 3) of the bore at `angle` [rad], at rest, as shapes.py defines them."""
 
     @abc.abstractmethod
-    def actuator(self, host: Host, wall_area: Any) -> Actuator:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
         """Each chamber's. `wall_area` is its share of the section's solid [m^2]."""
 
     def outline(self, angle: Any, xp: ModuleType) -> Any:

@@ -93,7 +93,7 @@ class Bellows(Chambers):
         centre = xp.array([self.offset * xp.cos(angle), self.offset * xp.sin(angle), 1])
         return axial * xp.outer(centre, centre) + bending * np.diag([1, 1, 0])
 
-    def actuator(self, host: Host, wall_area: Any) -> Actuator:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
         closed = self._closed_length()
         if closed is None or not self.min_pressure:
             return Piston()

@@ -63,7 +63,7 @@ class Cavities(Chambers):
             return shapes.sector_outline(*radii, angle, sector.span, xp)
         return shapes.circle_outline(self.radius, self.offset, angle, xp)
 
-    def actuator(self, host: Host, wall_area: Any) -> Actuator:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
         return Piston()
 
     @property

@@ -28,8 +28,9 @@ _LEAST_VOLUME = 0.2  # in the wall's energy, which a solver's trial step must no
 class WoundTube(NamedTuple):
     """One family of fibres is held as two at the same angle."""
 
-    first: float  # angles from the hoop, positive for a right-handed helix [rad]
-    second: float
+    # Each family's cosine and sine from the hoop, which would be slow to work out at every step.
+    # The sine is positive for a right-handed helix.
+    directions: tuple[tuple[float, float], ...]
     radius: float  # of the bore [m]
     fibres: float  # E A of each family [N]
     wall: float  # G A against swelling [N]
@@ -38,11 +39,8 @@ class WoundTube(NamedTuple):
         stretch = 1 + extension
         # Each family's strain is slope v + intercept.
         families = [
-            (
-                (xp.cos(angle) + self.radius * twist * xp.sin(angle)) ** 2 / (2 * stretch),
-                ((stretch * xp.sin(angle)) ** 2 - 1) / 2,
-            )
-            for angle in (self.first, self.second)
+            ((cos + self.radius * twist * sin) ** 2 / (2 * stretch), ((stretch * sin) ** 2 - 1) / 2)
+            for cos, sin in self.directions
         ]
         # The minimum has a closed form with the wall's energy taken as quadratic. That moves it
         # little, as the fibres are far stiffer, and the error in the potential is of second order.
@@ -64,12 +62,11 @@ class HelicalCavities(Cavities):
         Field(min_length=1, max_length=2),
     ]
 
-    def actuator(self, host: Host, wall_area: Any) -> WoundTube:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> WoundTube:
         assert self.radius is not None
-        bore = np.pi * self.radius**2
+        bore, angles = np.pi * self.radius**2, (self.fibre_angles[0], self.fibre_angles[-1])
         return WoundTube(
-            first=self.fibre_angles[0],
-            second=self.fibre_angles[-1],
+            directions=tuple((xp.cos(angle), xp.sin(angle)) for angle in angles),
             radius=self.radius,
             fibres=np.pi * self.radius * self.fibre_stiffness,
             # Swelling dies away as 1 / r^2 through a thick wall, as in Lame's tube.

@@ -53,7 +53,7 @@ class Muscles(Chambers):
     def area_moments(self, angle: Any, host: Host, xp: ModuleType) -> Any:
         return disc(self.radius, self.offset, angle, xp)
 
-    def actuator(self, host: Host, wall_area: Any) -> Braid:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Braid:
         return Braid(self.braid_angle, host.axial_rigidity(self.stiffness))
 
     @pydantic.model_validator(mode="after")

@@ -72,7 +72,7 @@ class PneuNet(Chambers):
     def area_moments(self, angle: Any, host: Host, xp: ModuleType) -> Any:
         return polygon(self.slices(host, xp)[0].hole, xp)
 
-    def actuator(self, host: Host, wall_area: Any) -> Actuator:
+    def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
         return Piston()
 
     def check_fit(self, host: Host, core: float) -> None:
