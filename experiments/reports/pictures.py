@@ -1,7 +1,7 @@
 """Pictures that stand alone: an arm's workspace, and a camera's calibration."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -59,10 +59,9 @@ def workspace_figure(model: "continuum.Model", space: "Workspace") -> Figure:
 
 def _point_down(axes: Axes, right: float, up: float) -> None:
     """An arrow in a corner for gravity, from its parts on the page, where it is not downward."""
-    half = np.array([right, up]) / np.hypot(right, up) * 0.06  # of the panel, which is near square
-    middle, panel = np.array([0.12, 0.86]), axes.transAxes
-    axes.annotate("", middle + half, middle - half, panel, panel, {"arrowstyle": "->"})
-    axes.text(middle[0], 0.94, "gravity", transform=panel, ha="center")
+    head, tail = (0.24, 0.86), -40 * np.array([right, up]) / np.hypot(right, up)  # tail in points
+    style: dict[str, Any] = {"arrowprops": {"arrowstyle": "->"}, "ha": "center", "va": "center"}
+    axes.annotate("gravity", head, tuple(tail), "axes fraction", "offset points", **style)
 
 
 def lens_figure(fits: Sequence["LensFit"]) -> Figure:

@@ -212,6 +212,7 @@ def show(browser, viewer):
     """Serves a replay, and gives its page."""
     ending, page = threading.Event(), browser.new_page(viewport={"width": 900, "height": 500})
     expect.set_options(timeout=60_000)
+    page.set_default_timeout(120_000)  # a screenshot on a busy machine can outlast the usual 30 s
 
     def serve(served):
         while not ending.wait(0.1):

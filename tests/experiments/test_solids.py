@@ -110,7 +110,7 @@ def test_a_one_channel_workspace_is_shown_whole_with_gravity_where_it_points():
     space = Workspace(np.linspace(0, 5e4, 50)[:, None], tips, np.ones(50))
     front, side, *_ = workspace_figure(continuum.model(arm, "pcc"), space).axes
     assert [len(axes.collections[0].get_offsets()) for axes in (front, side)] == [50, 50]
-    right, up = np.subtract(side.texts[0].xy, side.texts[0].xyann)
+    right, up = np.negative(side.texts[0].xyann)  # from the arrow's tail to its head
     assert side.yaxis_inverted() and right == pytest.approx(2 * up) and up < 0 and not front.texts
 
 
