@@ -55,6 +55,21 @@ class Bounds(NamedTuple):
         """(..., channels) normalised pressures in Pa."""
         return self.lower + u * self.span
 
+    def excess(self, pressures: np.ndarray, past_limit: float, past_zero: float) -> np.ndarray:
+        """How far (..., channels) pressures [Pa] lie outside, as shares of the span.
+
+        They are allowed the share `past_zero` where the bound is zero, and else `past_limit`.
+        """
+        u, (below, above) = self.normalise(pressures), np.where(self, past_limit, past_zero)
+        return np.maximum(u - 1 - above, -u - below)
+
+    def outside(self, channel: int, pressure: float) -> str:
+        """The end of a message like "p1 is ...", about a `pressure` [Pa] that it does not take."""
+        found = f"{pressure / 1e3:.6g} kPa, outside its limits of {self.describe(channel)}."
+        if pressure > 0 and not self.upper[channel]:
+            return f"{found} A vacuum is below zero, as pressures are gauge."
+        return f"{found} It takes no vacuum." if pressure < 0 and not self.lower[channel] else found
+
     def clip(self, pressures: np.ndarray) -> np.ndarray:
         """The nearest pressures within the bounds [Pa]."""
         return np.minimum(np.maximum(pressures, self.lower), self.upper)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
+import continuum
 from continuum.errors import InputError
 from continuum.files.units import parse_quantity
 
@@ -97,8 +98,9 @@ def pressures_within(flag: str, text: str, lower: _Values, upper: _Values) -> li
 def check_within(flag: str, pressures: _Values, lower: _Values, upper: _Values) -> None:
     """Raise InputError for a pressure outside its channel's lower and upper bound [Pa]."""
     for channel, (pressure, least, most) in enumerate(zip(pressures, lower, upper, strict=True), 1):
-        if not least <= pressure <= most + _ROUNDING:
-            raise InputError(
-                f"{flag}: channel {channel} is {pressure / 1e3:g} kPa, and must be between "
-                f"{least / 1e3:g} and its limit of {most / 1e3:g} kPa."
-            )
+        if not least - _ROUNDING * bool(least) <= pressure <= most + _ROUNDING * bool(most):
+            import numpy as np  # only now, as `softarm vent` must not wait for it
+
+            bounds = continuum.Bounds(np.array(lower), np.array(upper))
+            outside = bounds.outside(channel - 1, pressure)
+            raise InputError(f"{flag}: channel {channel} is {outside}")

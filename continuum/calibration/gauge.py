@@ -6,13 +6,12 @@ import numpy as np
 
 from continuum.bounds import Bounds
 from continuum.errors import InputError, warn
-from continuum.files.log import AMBIENT, ATMOSPHERE, Log
+from continuum.files.log import AMBIENT, ATMOSPHERE, DEEPEST, Log
 
 _ONE_BAROMETER = 6e3  # sensors that read the same air agree within this [Pa]
 _OVER_LIMIT = 0.05  # of a channel's range
 _UNUSED = 0.03  # of that range: a column of zeros stands for an unused channel
 _WRONG_WAY = 0.2  # of that range: farther than a sensor's offset takes a reading past zero
-_DEEPEST = 2e3  # no laboratory pump pulls an absolute pressure below this [Pa]
 
 
 def in_gauge(log: Log, bounds: Bounds) -> Log:
@@ -22,7 +21,7 @@ def in_gauge(log: Log, bounds: Bounds) -> Log:
         return log  # refused later, with a better message
     low, high = np.percentile(program, [0.5, 99.5], axis=0)
     used = np.maximum(high, -low) > _UNUSED * bounds.span
-    least = np.maximum(AMBIENT[0] + bounds.lower, _DEEPEST)  # that an absolute sensor would read
+    least = np.maximum(AMBIENT[0] + bounds.lower, DEEPEST)  # that an absolute sensor would read
     if not used.any() or (low < least)[used].any():
         return log
     never = f"{log.source}: no pressure falls below {low[used].min() / 1e3:.1f} kPa"
@@ -66,8 +65,8 @@ def check_sign(log: Log, bounds: Bounds) -> None:
     if not bounds.upper.any() and high.max() > margin > -low.min():
         raise InputError(
             f"{log.source}: its pressures run up to {high.max() / 1e3:.3g} kPa, but the arm file's "
-            "chambers take only a vacuum. If a vacuum was logged as positive numbers, negate those "
-            "columns. If they are absolute, add --absolute. If the arm does run on pressure, give "
+            "chambers take only a vacuum. If a vacuum was logged as positive numbers, add "
+            "--negate. If they are absolute, add --absolute. If the arm does run on pressure, give "
             "max_pressure in place of min_pressure."
         )
     if not bounds.lower.any() and -low.min() > margin > high.max():

@@ -62,7 +62,7 @@ def import_log(
         times = times_of(source, both[0], own_flags)
         source.check_rows(both)
         measured = source.gauge(columns, times) if columns else None
-        commanded = source.commands(commands, times) if commands else None
+        commanded = source.commands(commands, times, measured) if commands else None
         pressures = Pressures(times, measured, commanded, source.recording.source)
         offset = chosen.offset if own_file else chosen.offset or 0.0
         log = merge(log, pressures, offset, chosen.drift, report)

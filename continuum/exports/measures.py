@@ -13,7 +13,7 @@ from continuum.exports.clocks import between_ticks
 from continuum.exports.names import find_columns
 from continuum.files.disk import PathLike
 from continuum.files.layouts.recording import Column, Recording, gauge_unit, usual_time
-from continuum.files.log import AMBIENT, ATMOSPHERE, LARGEST
+from continuum.files.log import AMBIENT, ATMOSPHERE, DEEPEST, LARGEST, hold_through_gaps
 from continuum.files.table import check_times, place_of
 from continuum.files.units import UNITS, is_unit, parse_quantity, unit_size, usual_unit
 
@@ -47,6 +47,7 @@ class Choices:
     commands: str | None = None
     absolute: bool | None = None  # None refuses pressures that look absolute
     ambient: Sequence[float] | float | Literal["start"] | None = None  # to subtract [Pa]
+    negate: bool = False  # for a vacuum that was logged as positive numbers
 
     # For columns that state no unit of their kind: a unit, or the size of one, like '50 kPa'.
     length_unit: str | None = None
@@ -156,11 +157,18 @@ class Measures:
             stated = [bool(c.unit and gauge_unit(c.unit) != c.unit) for c in columns]
             ambient = ATMOSPHERE * (np.array(stated) | bool(self.choices.absolute))
             at_rest = (lowest > AMBIENT[0]).all() and (lowest < AMBIENT[1]).any()
-            if self.choices.absolute is None and at_rest and not any(stated):
+            unsettled = self.choices.absolute is None and not any(stated)
+            if unsettled and at_rest:
                 raise InputError(
                     f"{self.recording.source}: no pressure falls below {lowest.min() / 1e3:.1f} "
                     "kPa, so they look absolute. Add --ambient start if the first second is at "
                     "rest, --absolute to subtract 101.325 kPa, or else --gauge."
+                )
+            if unsettled and not self.choices.negate and _is_absolute_vacuum(values):
+                warn(
+                    f"{self.recording.source}: every pressure starts at about the atmosphere's and "
+                    "only falls, as a vacuum in absolute pressure does. If it is one, add "
+                    "--ambient start or --absolute, and else --gauge."
                 )
         elif isinstance(ambient, str):
             if ambient != "start":
@@ -180,13 +188,30 @@ class Measures:
         if np.any(ambient):
             listed = ", ".join(f"{value / 1e3:.3f}" for value in np.atleast_1d(ambient))
             self.report(f"Subtracted {listed} kPa for gauge pressure.")
-        return values - ambient
+        return ambient - values if self.choices.negate else values - ambient
 
-    def commands(self, columns: Sequence[Column], times: np.ndarray) -> np.ndarray:
-        """As `gauge`, but only if they look absolute: a sensor's zero is not the regulator's."""
-        values = self.in_si(columns, "pressure")
+    def commands(
+        self, columns: Sequence[Column], times: np.ndarray, measured: np.ndarray | None
+    ) -> np.ndarray:
+        """As `gauge`, but only if they look absolute: a sensor's zero is not the regulator's.
+
+        Those of a vacuum fall far below the atmosphere's, so the `measured` gauge pressures decide.
+        """
+        values, negate = self.in_si(columns, "pressure"), self.choices.negate
         self.check_units()
-        return values if (values < AMBIENT[0]).any() else self.gauge(columns, times)
+        if not (values < AMBIENT[0]).any():
+            return self.gauge(columns, times)
+        could_be = not negate and np.nanmin(values) > DEEPEST and np.nanmax(values) > AMBIENT[0]
+        if could_be and (measured is None or np.nanmean(values - measured) > ATMOSPHERE / 2):
+            return self.gauge(columns, times)
+        return 0.0 - values if negate else values
+
+
+def _is_absolute_vacuum(values: np.ndarray) -> bool:
+    """Whether (n, channels) pressures [Pa] all start at the atmosphere's, and stay below it."""
+    first, highest = hold_through_gaps(values)[0], np.nanmax(values, axis=0)
+    vented = (first > AMBIENT[0]) & (highest < np.minimum(first + _SENSOR_NOISE, AMBIENT[1]))
+    return bool(vented.all() and np.nanmin(values) > DEEPEST)
 
 
 def _about_unit(column: Column) -> str:

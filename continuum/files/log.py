@@ -31,9 +31,11 @@ LARGEST = {"time": 1e10, "pressure": 1e9, "length": 1e3, "angle": 1e6, "voltage"
 UNMEASURED = ("target", "true")
 ATMOSPHERE = 101_325.0  # standard [Pa]
 AMBIENT = (75e3, 110e3)  # what an absolute sensor reads at rest, from mountains to the sea [Pa]
-# As shares of a limit: how far a sensor's noise and zero error may take a log outside its range.
-NOISE_BELOW, NOISE_ABOVE = 0.1, 0.02
-_ABSURD_BELOW, _ABSURD_ABOVE = -2, 3  # beyond these shares, the unit or the limit must be wrong
+DEEPEST = 2e3  # no laboratory pump pulls an absolute pressure below this [Pa]
+# As shares of a channel's range: how far a sensor's noise and zero error may take a log outside it.
+NOISE_PAST_ZERO, _NOISE_PAST_LIMIT = 0.1, 0.02
+_ABSURD = 2  # so far outside, the unit or the limit must be wrong
+_NO_VACUUM = 0.5  # so far above zero where only vacuum is taken, it is absolute or has no sign
 _NEEDS = {
     "times": "a 'time [s]' column",
     "pressures": "pressure columns, 'p1 [kPa]' and on",
@@ -79,20 +81,19 @@ class Log:
 
     def check_channels(self, bounds: Bounds) -> None:
         """Refuse a log of another arm, and warn of pressures beyond the bounds."""
-        program, (lower, upper) = self.program, bounds
+        program, upper = self.program, bounds.upper
         if program.shape[1] != len(upper):
             raise InputError(
                 f"{self.source}: has {program.shape[1]} pressure channels, but the arm has "
-                f"{len(upper)}. Give one column for each chamber, from p1 on."
+                f"{len(upper)}. Give one column for each hose, from p1 on."
             )
-        u = bounds.normalise(program)
-        excess = np.maximum(u - 1 - NOISE_ABOVE, -u - NOISE_BELOW)
-        row, channel = np.unravel_index(excess.argmax(), excess.shape)
-        found = (
-            f"{self.place(int(row))}: p{channel + 1} is {program[row, channel] / 1e3:.4g} kPa, "
-            f"outside its limits of {lower[channel] / 1e3:g} to {upper[channel] / 1e3:g} kPa."
-        )
-        if u.max() > _ABSURD_ABOVE or u.min() < _ABSURD_BELOW:
+        excess = bounds.excess(program, _NOISE_PAST_LIMIT, NOISE_PAST_ZERO)
+        row, channel = divmod(int(excess.argmax()), len(upper))
+        worst = program[row, channel]
+        found = f"{self.place(row)}: p{channel + 1} is {bounds.outside(channel, worst)}"
+        if not upper[channel] and worst > _NO_VACUUM * bounds.span[channel]:
+            raise InputError(f"{found} Negate the column or, if absolute, subtract 101.3 kPa.")
+        if bounds.excess(program, 0, 0).max() > _ABSURD:
             raise InputError(f"{found} Check the column's unit and the arm's pressure limits.")
         if excess.max() > 0:
             warn(f"{found} Going on with the values as logged.")

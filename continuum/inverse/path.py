@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from continuum.bounds import Bounds
 from continuum.errors import InputError, warn
 from continuum.inverse.levenberg_marquardt import Result
 from continuum.inverse.multistart import search
@@ -26,7 +27,7 @@ def solve_path(
     goals: Goals = (),
     guess: ArrayLike | None = None,
     tolerance: float = 1e-5,
-    limits: ArrayLike | None = None,
+    limits: ArrayLike | Bounds | None = None,
     pinned: Mapping[int, float] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Solution:

@@ -109,16 +109,22 @@ class Problem:
         if not isinstance(limits, Bounds):
             limits = own.magnitude if limits is None else np.asarray(limits, dtype=float)
             if limits.shape not in ((), (count,)) or not (limits >= 0).all():
-                raise InputError(f"the limits must be {count} pressures, from zero up.")
+                raise InputError(
+                    f"the limits must be {count} pressures, from zero up. Each caps a vacuum too: "
+                    "for two different ends, give continuum.Bounds(lower, upper)."
+                )
+        elif {np.shape(end) for end in limits} - {(), (count,)}:
+            raise InputError(f"each end of the limits must be one pressure, or {count}.")
         self._bounds = lower, upper = own.limited_to(limits)
+        if not (usable := lower <= upper).all():
+            channel = int(usable.argmin())
+            raise InputError(f"the limits give p{channel + 1} none of {own.describe(channel)}.")
         for channel, pressure in pinned.items():
             if not isinstance(channel, int | np.integer) or not 0 <= channel < count:
                 raise InputError(f"pinned channels count from 0 to {count - 1}, not {channel}.")
             if not lower[channel] <= pressure <= upper[channel]:
-                raise InputError(
-                    f"p{channel + 1} is pinned at {pressure / 1e3:g} kPa, and must be between "
-                    f"{lower[channel] / 1e3:g} and its limit of {upper[channel] / 1e3:g} kPa."
-                )
+                outside = self._bounds.outside(channel, pressure)
+                raise InputError(f"p{channel + 1} is pinned at {outside}")
             lower[channel] = upper[channel] = pressure
         self.low, self.high = own.normalise(lower), own.normalise(upper)
 

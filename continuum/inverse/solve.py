@@ -66,8 +66,8 @@ def solve_ik(
 
     `goals`, from `continuum.goals`, are met as well as the target or in place of it: one list for
     all targets, or a list for each. `guess` (channels,) or (n, channels) [Pa] is where the search
-    starts, and the answer stays near it. `limits` (channels,) [Pa] can narrow the bounds, and
-    `pinned` sets channels, counted from 0, to pressures [Pa].
+    starts, and the answer stays near it. `limits` narrow the bounds: Bounds, or how far from vented
+    each channel may go either way [Pa]. `pinned` sets channels, counted from 0, to pressures [Pa].
 
     `prefer` spends any freedom left on 'least-air', 'away-from-limits', 'manipulability', 'nearest'
     (to the guess), a function from pressures to a cost, or a dict of these to their weights.
@@ -109,7 +109,7 @@ def distinct_solutions(
 ) -> Solution:
     """Up to `count` solutions for one target, a row each. Other arguments are as in `solve_ik`.
 
-    The first is that of `solve_ik`. Any two differ by a tenth of some channel's limit, or more.
+    The first is that of `solve_ik`. Any two differ by a tenth of some channel's range, or more.
     """
     problem = Problem(model, target, goals, tolerance=tolerance, limits=limits, pinned=pinned)
     if not problem.single or not 1 <= count <= 100:

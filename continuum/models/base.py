@@ -128,10 +128,10 @@ class Model(abc.ABC):
         time_step = min(structure.time_step, choose_time_step(self.body, self.bounds))
         return {"structure": structure._replace(time_step=time_step)}
 
-    def checked(self, pressures: ArrayLike, below: float = _STRAY) -> Any:
+    def checked(self, pressures: ArrayLike, past_zero: float = _STRAY) -> Any:
         """As a float64 array (..., channels). Warns outside the bounds and the valid range.
 
-        `below` is the share of its range by which a pressure may pass its lower bound.
+        `past_zero` is the share of its range by which a pressure may pass a bound of zero.
         """
         traced, bounds = is_traced(pressures), self.bounds
         values = (jnp if traced else np).asarray(pressures, dtype=float)
@@ -142,16 +142,14 @@ class Model(abc.ABC):
             )
         if traced:
             return values
-        u = bounds.normalise(values)
-        excess = np.maximum(u - 1 - _STRAY, -u - below)
+        excess = bounds.excess(values, _STRAY, past_zero)
         if not excess.max(initial=0) <= 0:
             if not np.isfinite(values).all():
                 raise InputError("the pressures must be finite numbers, in Pa.")
             worst = np.unravel_index(excess.argmax(), values.shape)
-            lower, upper = (each[worst[-1]] / 1e3 for each in bounds)
             warn(
                 f"channel {worst[-1] + 1} reaches {values[worst] / 1e3:.4g} kPa, "
-                f"outside its limits of {lower:g} to {upper:g} kPa."
+                f"outside its limits of {bounds.describe(int(worst[-1]))}."
             )
         self.warn_outside_valid_range(values)
         return values

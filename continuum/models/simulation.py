@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from continuum.arm.description import Arm
 from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
-from continuum.files.log import NOISE_BELOW
+from continuum.files.log import NOISE_PAST_ZERO
 from continuum.mechanics.state import require_solved
 from continuum.models.base import Model
 from continuum.models.build import model as build_model
@@ -51,7 +51,7 @@ def simulate(
 def _tips(
     model: Model, times: np.ndarray, pressures: ArrayLike, progress: Callable[[float], None] | None
 ) -> Any:
-    program = model.checked(pressures, below=NOISE_BELOW)  # a program is often a log
+    program = model.checked(pressures, NOISE_PAST_ZERO)  # a program is often a log
     if not model.is_traced and not is_traced(program):
         return simulate_readings(model, times, program, times, progress=progress)
     rows, steps, clock = _schedule(model, times, program)

@@ -23,14 +23,15 @@ from firmware.wiring import BANDGAP, HIGHEST_PRESSURE, ChannelWiring, Line, Wiri
 EXAMPLE = Path(__file__).with_name("rig.toml")
 _WORST_ACCURACY = 0.1  # of a part's range
 _PSI = 6894.757  # [Pa]
+_NO_VACUUM = (
+    "vacuum is not supported: the board drives and reads only pressures above the atmosphere's. "
+    "Drive a vacuum regulator from your own rig (--rig file.py:Class, as docs/tracking.md shows)."
+)
 
 
 def _no_vacuum(pressure: float) -> float:
     if pressure < 0:
-        raise InputError(
-            f"{pressure / 1e3:g} kPa is a vacuum, and vacuum is not supported: the board drives "
-            "and reads only pressures above the atmosphere's."
-        )
+        raise InputError(f"{pressure / 1e3:g} kPa is a vacuum, and {_NO_VACUUM}")
     return pressure
 
 
@@ -51,8 +52,8 @@ class Part(Table):
     def _check(self) -> Self:
         if not 0 <= self.volts[0] <= self.volts[1] - 0.5:
             raise InputError(
-                "volts must start at 0 V or above, and rise by 0.5 V or more. Parts for vacuum, "
-                "whose volts may fall, are not supported."
+                "volts must start at 0 V or above, and rise by 0.5 V or more. Those of a part for "
+                f"vacuum may fall, but {_NO_VACUUM}"
             )
         if (self.accuracy or 0) > _WORST_ACCURACY * self.range:
             raise InputError(
@@ -153,6 +154,13 @@ class _Shared(Table):
     tolerance: Level | None = None
     dead_band: Level | None = None
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _min_pressure_is_no_misspelling(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "min_pressure" in given:
+            raise InputError(f"'min_pressure' is a key of the arm file, and {_NO_VACUUM}")
+        return given
+
 
 # Each kind of DAC is a key of a channel, whose value is the chip's address.
 _DAC_KEYS: dict[str, Any] = {
@@ -205,7 +213,7 @@ class RigFile(_Shared, SensorFile):
         if len(limits) != len(self.channels):
             raise InputError(
                 f"the rig has {len(self.channels)} channels, but the arm has {len(limits)}. "
-                "List one for each chamber."
+                "List one for each hose."
             )
         channels = []
         for index, channel in enumerate(self.channels):

@@ -15,6 +15,7 @@ from experiments.commands.outputs import check_output, keep_earlier, mark_as_out
 from experiments.console import ERROR_UNITS, in_mm, progress, say, show_result
 
 _LOGS_HELP = "Logs of this arm, or trackers' exports."
+_SAME_HOSES_HELP = "The hoses are as ARM's calibration mapped them: record each one's whole range."
 Output = Annotated[Path, writes("The fitted arm file to write.")]
 
 
@@ -27,6 +28,7 @@ class Sources:
     rig: Annotated[str | None, flag(f"Record a log first, on: {options.RIG_HELP}")] = None
     sensor: options.Sensor = None
     seed: options.Seed = None
+    same_hoses: Annotated[bool, flag(_SAME_HOSES_HELP, "--same-hoses")] = False
 
     def read(
         self, imports: ImportFlags, output: Path, overwrite: bool, *, quick: bool = False
@@ -48,6 +50,7 @@ class Sources:
             arm = continuum.load_arm(self.arm_file)
             folder = unused_name(output.with_name(f"{output.stem}-recording"))
             how: dict[str, Any] = {"sensor": self.sensor, "seed": self.seed, "quick": quick}
+            how["same_hoses"] = self.same_hoses
             with progress("recording") as report:
                 log = controllers.record_calibration(arm, self.rig, folder, progress=report, **how)
             say(f"Recorded {folder / LOG}.")
@@ -92,6 +95,7 @@ def calibrate(
         f"  after   {fit.error_after * scale:.2f} {unit}",
         *(f"p{i} feeds chamber {hose}." for i, hose in enumerate(hoses, 1) if hose != i),
         *_of_sensors(fit.arm),
+        *_of_held_channels(fit.arm, sources, output),
         f"The logs determine {len(fit.estimates) - len(vague)} of {len(fit.estimates)} parameters.",
         f"Wrote {output}, and the report {page}.",
     ]
@@ -187,6 +191,20 @@ def register(
         "Wrote {output}."
     )
     show_result(values, text.format(**values), as_json)
+
+
+def _of_held_channels(arm: "continuum.Arm", sources: Sources, output: Path) -> list[str]:
+    """Of those that a recording kept below their own limits, as their hoses were not mapped."""
+    own, common = arm.bounds, arm.bounds.common
+    held = [f"p{i + 1}" for i in range(arm.channels) if common.span[i] < own.span[i]]
+    if not held or not sources.rig or sources.same_hoses:
+        return []
+    sensor = f" --sensor {sources.sensor}" if sources.sensor else ""
+    return [
+        f"{', '.join(held)} kept to the arm's lowest limits while the hoses were unknown, so the "
+        "fit extrapolates beyond those. If the hoses are mapped rightly, fit the whole range with:",
+        f"  softarm calibrate {output} --rig {sources.rig}{sensor} --same-hoses -o {output}",
+    ]
 
 
 def _of_sensors(arm: "continuum.Arm") -> list[str]:

@@ -50,6 +50,7 @@ class ImportFlags:
     ambient: Annotated[
         _Text, _option("KPA|start", "Subtract this, or each channel's first second.")
     ] = None
+    negate: Annotated[bool, flag("For a vacuum logged as positive numbers.", "--negate")] = False
     length_unit: Annotated[_Text, _option("UNIT", "If the file states none: mm, m, 0.2mm.")] = None
     angle_unit: Annotated[_Text, _option("UNIT", "Likewise: deg, rad.")] = None
     time_unit: Annotated[_Text, _option("UNIT", "Likewise: s, ms, us, ns.")] = None

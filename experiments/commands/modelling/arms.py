@@ -3,10 +3,11 @@
 import contextlib
 import math
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated
 
 import continuum
-from continuum.errors import InputError, suggest
+from continuum.errors import InputError
 from continuum.files.disk import write_atomically
 from continuum.files.units import format_quantity
 from experiments.commands import options
@@ -16,6 +17,23 @@ from experiments.commands.outputs import check_output, write_output
 from experiments.console import listed, pressures_within, progress, quantities, show_result
 
 _DENSITY = "1070 kg/m^3"  # a tensile test cannot tell it
+EXAMPLES = {
+    "three-segment": "a 300 mm silicone arm, with fibre-wound chambers",
+    "three-segment-surrogate": "the same, with a surrogate of its FEM solid",
+    "actuator": "one fibre-wound segment",
+    "bellows": "two segments of bellows, which extend",
+    "vacuum": "three segments of bellows, which a vacuum shortens",
+    "muscle": "three segments, pulled by McKibben muscles",
+    "pneunet": "a PneuNet finger",
+    "helical": "a wrist that twists, and a segment that bends",
+    "tapered": "a tapered trunk on a tilted base",
+    "rig": "a rig file: nine regulators on an Arduino Mega",
+    "model-fidelity": "a study of each fast model against FEM",
+    "ik-solvers": "a study of the solvers of inverse kinematics",
+    "controllers": "a study of controllers against speed and latency",
+    "chamber-design": "a study of the chambers' size and place",
+}
+_LISTED = "\n".join(f"{name}: {what}" for name, what in EXAMPLES.items())
 
 
 def init(
@@ -23,13 +41,8 @@ def init(
         Path | None, argument("[FILE]", "Default: arm.toml, rig.toml or STUDY.toml.")
     ] = None,
     output: Annotated[Path | None, writes("The same as FILE.")] = None,
-    example: Annotated[
-        str,
-        flag(
-            "An arm: three-segment, three-segment-surrogate or actuator. A rig: rig. "
-            "A study: model-fidelity, ik-solvers, controllers or chamber-design."
-        ),
-    ] = "three-segment",
+    # The \b keeps Click from joining the lines.
+    example: Annotated[str, flag(f"\b\n{_LISTED}", metavar="NAME")] = "three-segment",
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -42,7 +55,7 @@ def init(
     known["rig"] = EXAMPLE, "rig", "check"
     known |= {name: (path, name, "run") for name, path in studies().items()}
     if example not in known:
-        raise InputError(f"there is no example '{example}'. {suggest(example, known)}")
+        raise InputError(f"there is no example '{example}'. Choose from:\n{indent(_LISTED, '  ')}")
     source, stem, command = known[example]
     file = output or file or Path(f"{stem}.toml")
     check_output(file, [], overwrite)
@@ -54,7 +67,7 @@ def init(
 def fk(
     arm_file: ArmFile,
     pressures: Annotated[
-        str | None, flag("In kPa, one for each channel, like 80,0,0. Zero by default.")
+        str | None, flag("In kPa, one for each channel, like 80,0,0 or -40,0,0. Zero by default.")
     ] = None,
     force: options.Force = "0,0,0",
     model: Annotated[

@@ -27,7 +27,7 @@ def ik(
     avoid: Annotated[
         list[str] | None, flag("sphere:x,y,z,r or capsule:x,y,z,x,y,z,r or plane:x,y,z,nx,ny,nz.")
     ] = None,
-    pin: Annotated[list[str] | None, flag("A channel set by hand, like p2=40.")] = None,
+    pin: Annotated[list[str] | None, flag("A channel set by hand, like p2=40 or p1=-20.")] = None,
     prefer: Annotated[str | None, flag("least-air, away-from-limits or manipulability.")] = None,
     path: Annotated[bool, flag("Keep the pressures smooth.", "--path")] = False,
     solutions: Annotated[int, flag("For one target.", min=1, max=100)] = 1,
