@@ -110,8 +110,8 @@ def test_a_labs_own_rig_is_tracked_and_vented(softarm):
     [
         (["fk", "nowhere.toml"], "nowhere.toml"),
         (["fk", ARM, "--pressures", "1,2"], "needs 3 value"),
-        (["fk", ARM, "--pressures", "111,0,0"], "limit of 110 kPa"),
-        (["fk", ARM, "--pressures", "-1,0,0"], "between 0"),
+        (["fk", ARM, "--pressures", "111,0,0"], "limits of 0 to 110 kPa"),
+        (["fk", ARM, "--pressures", "-1,0,0"], "takes no vacuum"),
         (["fk", ARM, "--pressures", "1mm,0,0"], "not a unit of pressure"),
         (["fk", ARM, "--model", "rdo"], "'rod'"),
         (["track", ARM, "circel"], "Did you mean 'circle'"),

@@ -140,7 +140,7 @@ def test_fk_reports_its_mesh_error(softarm):
     ("flags", "message"),
     [
         (("--mesh", "course"), "Did you mean 'coarse'"),
-        (("--pressures", "50"), "limit of 40 kPa"),
+        (("--pressures", "50"), "limits of 0 to 40 kPa"),
         (("-o", "arm.toml"), "not a writable folder"),
         (("-o", "."), "exists already"),
     ],
