@@ -10,7 +10,7 @@ pytest.importorskip("dolfinx")
 import continuum
 import fem
 from continuum.arm.composite import section_properties
-from fem.meshing.extrusion import FINENESS, mesh_arm
+from fem.meshing.extrusion import FINENESS, Fineness, mesh_arm
 from fem.meshing.mesh import surface_samples
 from fem.solving.solid import Loads, Solid
 from fem.specimen import rubbers_of
@@ -72,7 +72,7 @@ def test_a_tapered_cantilever(make_arm):
 def test_the_rods_torsion_constant_is_the_solids(make_arm, changes):
     """From the twist under a couple, clear of the ends, which cannot warp."""
     arm, torque = beam(make_arm, length=0.1, **changes), 1e-6
-    solid = Solid(mesh_arm(arm, FINENESS["fine"]._replace(longest_layer=2)), rubbers_of(arm))
+    solid = Solid(mesh_arm(arm, Fineness(16, 0.3, 0.6)), rubbers_of(arm))
     rest, unloaded = solid.at_rest(), Loads(np.zeros(arm.channels))
     couple = torque / 2 * np.array([[0, -1, 0], [1, 0, 0], [0, 0, 0]])
     solid.factorise(rest, unloaded)
@@ -107,10 +107,10 @@ def test_a_stiff_spine_shares_a_pull_by_its_rigidity(make_arm, lumen):
     ids=["spine", "taper"],
 )
 def test_a_tilted_arm_bends_as_the_rod_does(make_arm, changes):
-    chambers = ROUND | {"count": 3, "offset": 0.0045}
+    chambers = ROUND | {"count": 3, "radius": 0.0025, "offset": 0.004}
     drawn = beam(make_arm, length=0.1, radius=0.008, chambers=chambers, **changes)
     arm = continuum.Arm(gravity=[-1, 0.5, 2], segments=drawn.segments)
-    solid, rod = (build(arm).backbone([1e5, 0, 0]) for build in (fem.model, continuum.model))
+    solid, rod = (m.backbone([1e5, 0, 0]) for m in (fem.model(arm, "coarse"), continuum.model(arm)))
     apart, travel = np.linalg.norm([solid.tip - rod.tip, rod.tip - [0, 0, 0.1]], axis=1)
     print(f"the rod is {apart * 1e3:.2f} mm from FEM, in a travel of {travel * 1e3:.1f} mm")
     assert apart < 0.1 * travel
