@@ -261,7 +261,8 @@ def _draw_materials(axes: Axes, found: Survey, view: list[int]) -> None:
         label = "body " + ", ".join(str(b.number) for b in found.bodies if b.material == material)
         colour = _BODY_COLOURS[(material - 1) % len(_BODY_COLOURS)]
         axes.add_collection(PolyCollection(outlines, color=colour, alpha=0.2, lw=0.5, label=label))
-    for body in found.bodies if len(found.bodies) > 1 else ():
+    # Bodies mostly lie in layers across x, so in other views their labels would overlap.
+    for body in found.bodies if len(found.bodies) > 1 and view == [2, 0] else ():
         place = tuple(np.take(body.centre, view) * 1e3)
         axes.annotate(f"body {body.number}", place, ha="right", va="center", style="italic")
     if mesh.layer is not None:

@@ -98,22 +98,21 @@ def test_a_stiff_spine_shares_a_pull_by_its_rigidity(make_arm, lumen):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"spine": {"radius": 0.0005, "material": {"young": 2e9, "density": 1150}}},
-        {"tip_radius": 0.005, "limiting_layer": {"angle": np.pi, "stiffness": 2e4}},
-    ],
-    ids=["spine", "taper"],
-)
-def test_a_tilted_arm_bends_as_the_rod_does(make_arm, changes):
+def test_a_tilted_arm_with_a_nylon_spine_bends_as_the_rod_does(make_arm):
     chambers = ROUND | {"count": 3, "radius": 0.0025, "offset": 0.004}
-    drawn = beam(make_arm, length=0.1, radius=0.008, chambers=chambers, **changes)
+    spine = {"radius": 0.0005, "material": {"young": 2e9, "density": 1150}}
+    drawn = beam(make_arm, length=0.1, radius=0.008, chambers=chambers, spine=spine)
     arm = continuum.Arm(gravity=[-1, 0.5, 2], segments=drawn.segments)
-    solid, rod = (m.backbone([1e5, 0, 0]) for m in (fem.model(arm, "coarse"), continuum.model(arm)))
-    apart, travel = np.linalg.norm([solid.tip - rod.tip, rod.tip - [0, 0, 0.1]], axis=1)
-    print(f"the rod is {apart * 1e3:.2f} mm from FEM, in a travel of {travel * 1e3:.1f} mm")
-    assert apart < 0.1 * travel
+    solid, rod = (m.tip([1e5, 0, 0]) for m in (fem.model(arm, "coarse"), continuum.model(arm)))
+    assert np.linalg.norm(solid - rod) < 0.1 * np.linalg.norm(rod - [0, 0, 0.1])
+
+
+@pytest.mark.slow
+def test_a_layer_thins_with_a_taper_as_in_the_rod(make_arm):
+    layer = {"angle": np.pi / 2, "stiffness": 2e3}
+    arm = beam(make_arm, length=0.2, tip_scale=0.4, limiting_layer=layer, **RECTANGLE)
+    solid, rod = (build(arm, tip_force=[0, 0, 1e-3]) for build in (fem.model, continuum.model))
+    assert solid.tip([])[1] == pytest.approx(rod.tip([])[1], rel=0.03)
 
 
 def test_a_vacuum_on_a_shared_hose_reaches_each_of_its_chambers(make_arm):

@@ -50,6 +50,19 @@ def test_the_solid_follows_the_fit_as_the_rod_does(drawn):
     np.testing.assert_allclose(found.jacobian @ step, (more - less) / 2, rtol=2e-3, atol=2e-8)
 
 
+@pytest.mark.slow
+def test_a_fit_acts_on_every_chamber_of_a_shared_hose_along_a_taper(drawn):
+    tables = [
+        CHAMBERS | {"channels": [2, 1]},
+        CHAMBERS | {"count": 1, "angles": [np.pi / 2], "channels": [2]},
+    ]
+    segment = dict(drawn.segments[0]) | {"chambers": tables, "tip_radius": 0.0055}
+    arm, pressures = calibrated(dict(drawn) | {"segments": [segment]}), np.array([2e5, 6e4])
+    found, rod = fem.model(arm, "coarse").solve(pressures), continuum.model(arm).backbone(pressures)
+    np.testing.assert_allclose(found.backbone.positions, rod.positions, atol=0.02 * arm.length)
+    assert found.volumes[0] > 1.9 * found.volumes[1]
+
+
 def test_a_fit_that_made_up_for_the_rod_is_refused(drawn):
     """The rod takes any fibres to hold their chamber's bore, and these are far too soft to."""
     soft = drawn.segments[0].chambers.model_copy(update={"fibre_stiffness": 1.0})

@@ -6,8 +6,9 @@ R hold the relative volume v. A fibre at the angle a from the hoop then has the 
     (v (cos a + R t sin a)^2 / l + l^2 sin^2 a - 1) / 2,
 
 which is linear in v. The section's own law has the wall's energy at constant volume, so what is
-added here is that of swelling, G A (v - 1)^2 / (2 l v), and that of the fibres. The volume is no
-coordinate of the rod: it is condensed out, as the v that minimises the potential.
+added here is that of swelling, G A (v - 1)^2 / (2 l v), and that of the fibres. A swollen wall is
+also further from its axis, where twist shears it more: that adds G A (R t)^2 (v - 1) / (2 l). The
+volume is no coordinate of the rod: it is condensed out, as the v that minimises the potential.
 """
 
 from types import ModuleType
@@ -34,6 +35,7 @@ class WoundTube(NamedTuple):
     radius: float  # of the bore [m]
     fibres: float  # E A of each family [N]
     wall: float  # G A against swelling [N]
+    wall_in_shear: float  # G A [N]
 
     def potential(self, extension: Any, twist: Any, thrust: Any, xp: ModuleType) -> Any:
         stretch = 1 + extension
@@ -45,12 +47,13 @@ class WoundTube(NamedTuple):
         # The minimum has a closed form with the wall's energy taken as quadratic. That moves it
         # little, as the fibres are far stiffer, and the error in the potential is of second order.
         wall = self.wall / stretch
-        volume = (wall + thrust - self.fibres * sum(a * b for a, b in families)) / (
+        shearing = self.wall_in_shear * (self.radius * twist) ** 2 / (2 * stretch)
+        volume = (wall + thrust - shearing - self.fibres * sum(a * b for a, b in families)) / (
             wall + self.fibres * sum(a**2 for a, _ in families)
         )
         swelling = wall * (volume - 1) ** 2 / (2 * xp.maximum(volume, _LEAST_VOLUME))
         straining = self.fibres * sum((a * volume + b) ** 2 for a, b in families) / 2
-        return swelling + straining - thrust * volume
+        return swelling + shearing * (volume - 1) + straining - thrust * volume
 
 
 class HelicalCavities(Cavities):
@@ -71,6 +74,7 @@ class HelicalCavities(Cavities):
             fibres=np.pi * self.radius * self.fibre_stiffness,
             # Swelling dies away as 1 / r^2 through a thick wall, as in Lame's tube.
             wall=host.young / 3 * wall_area * bore / (wall_area + bore),
+            wall_in_shear=host.young / 3 * wall_area,
         )
 
     @pydantic.model_validator(mode="after")

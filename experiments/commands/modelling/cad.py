@@ -180,7 +180,7 @@ def _body_tables(found: "Survey", materials: list[str]) -> str:
         table = ["[[cad.bodies]]", f"number = {body.number}", f"material = {spelt}"]
         note = f"# Body {body}, of {body.volume * 1e6:.4g} mL"
         if not body.material:
-            note += ", has the segment's material. For another, uncomment these lines and edit it"
+            note += ", has the segment's material. To change it, use these lines"
         lines += ["", f"{note}.", *(line if body.material else f"# {line}" for line in table)]
     return "".join(f"{line}\n" for line in lines)
 
