@@ -2,7 +2,8 @@ from .estimation.estimator import Estimate
 from .estimation.noise import Disturbance, Effect, RandomWalk
 from .hardware.serial_rig import SerialRig
 from .laws.base import Controller, Reference
-from .motion.paths import Path, named_path, read_path
+from .motion.paths import Path, read_path
+from .motion.shapes import named_path
 from .recording.programs import record_calibration
 from .rigs.base import Reading, Rig, Sighting
 from .rigs.simulated import SimulatedRig

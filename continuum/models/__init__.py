@@ -1,5 +1,6 @@
 """Models: pressures in, poses out. These names are all that a controller may use of them."""
 
+from continuum.mechanics.actuation import stiffened
 from continuum.mechanics.body import Body, Frame, body_of
 from continuum.mechanics.drive import Drive, DriveState, drive_of
 from continuum.mechanics.loads import Load, TipForce
@@ -36,4 +37,5 @@ __all__ = [
     "first_order_lag",
     "natural_modes",
     "simulate_readings",
+    "stiffened",
 ]

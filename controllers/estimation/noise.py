@@ -84,7 +84,7 @@ def usual_disturbances(arm: continuum.Arm, scales: Scales) -> list[Disturbance]:
     """
     rough, mass = 1.0 if arm.calibration else _UNCALIBRATED, arm.mass_beyond(-1)
     distance = np.full(3, SENSOR_NOISE * arm.length)
-    pressure = np.full(arm.channels, distance[0] / scales.sensitivity)
+    pressure = distance[0] / scales.travel * scales.span
     ageing = RandomWalk(initial=0.15, process_noise=0.002, needs_tip=True)
     return [
         # Creep and hysteresis that the fit missed. It changes fastest, and so gives the feedback.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
-from continuum.models import body_of, drive_of
+from continuum.models import body_of, drive_of, stiffened
 from controllers.laws.base import Reference
 from controllers.motion.planning import Plan
 from controllers.motion.scales import pressure_lag
@@ -42,9 +42,10 @@ def shaped_feedforward(
 ) -> Feedforward:
     """For a plan that is known in advance, and a loop of period `dt` [s]."""
     body = body_of(arm)
-    elastic, pendulum = body.fundamental_mode()
+    elastic, pendulum = stiffened(body, plan.pressures[plan.times >= 0].mean(0)).fundamental_mode()
     omega_squared = elastic + max(pendulum, 0.0)
-    viscous_lag = float(body.retardation.mean()) * elastic / omega_squared
+    # The stiffness that muscles add has no viscosity.
+    viscous_lag = float(body.retardation.mean()) * body.fundamental_mode().elastic / omega_squared
     lead, quarter = pressure_lag(arm) + viscous_lag + dt / 2, math.pi / 2 / math.sqrt(omega_squared)
     early, late = (plan.pressures_at(plan.times + lead + side * quarter) for side in (-1, 1))
     commands = drive_of(arm).invert_memory(plan.times, (early + late) / 2)

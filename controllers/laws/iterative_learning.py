@@ -20,6 +20,7 @@ from controllers.laws.base import Reference
 from controllers.laws.mpc import MPC, Solution
 from controllers.motion.paths import Path, interpolate
 from controllers.motion.planning import LEAD_OUT, smoothstep
+from controllers.motion.reach import strokes
 from controllers.motion.scales import Scales
 
 _FILE = "learned.csv"
@@ -53,6 +54,7 @@ class IterativeLearning:
         """`earlier` is a run's folder, or the file that it saved."""
         lap = _lap_of(path)
         self._inner, self._length, self._lap, self._end = inner, scales.length, lap, path.duration
+        self._freedoms, self._span = scales.freedoms, scales.span
         self._count = int(np.clip(round(lap / _BIN), 2 * _REACH + 2, 20_000))
         self._times = np.linspace(0, lap, self._count + 1)
         self._targets = path.at(self._times + path.times[0])
@@ -89,6 +91,11 @@ class IterativeLearning:
         if state.solution.shortfall < _SATURATED * self._length:
             largest = _LARGEST_ERROR * self._length
             error = (reference.plan.target_at(time) - estimate.seen).clip(-largest, largest)
+            if self._freedoms < 3:  # an error that no pressure mends would build up for ever
+                free = strokes(reference.plan.jacobian_at(time) * self._span)[0][
+                    :, : self._freedoms
+                ]
+                error = free @ (error @ free)
             sums[round(time / self._lap * self._count) % self._count] += (*error, 1)
         return state._replace(sums=sums, seen_time=time)
 

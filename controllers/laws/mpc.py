@@ -58,6 +58,7 @@ class MPC:
         plan: Plan | None,
     ) -> None:
         self._bounds, self._dt, self._feedforward = valves.bounds, dt, feedforward
+        self._freedoms = scales.freedoms
         self._pointing = plan is not None and plan.directions is not None
         self._effective_plan = plan and _in_effective_pressures(plan, estimator.model.drive)
         horizon = horizon_for(scales, valves.bounds, dt, pointing=self._pointing)
@@ -111,7 +112,7 @@ class MPC:
         knots[0] = last
         start = estimate.modes, estimate.state, estimate.supply
         feedforward = self._feedforward.at(reference, self._knot_times)
-        weight = input_weights(reference.jacobian() * self._bounds.span)
+        weight = input_weights(reference.jacobian() * self._bounds.span, self._freedoms)
         hessian, gradient, shortfall = self._quadratic(start, knots, aims, feedforward, weight)
         found, multipliers = self._solve(hessian, gradient, last, state.multipliers)
         if found is not None:

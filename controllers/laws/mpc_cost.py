@@ -67,10 +67,14 @@ def horizon_for(scales: Scales, bounds: Bounds, dt: float, *, pointing: bool) ->
     return Horizon._make([step, times, bounds, blocking, moves, weights, effort])
 
 
-def input_weights(jacobian: np.ndarray) -> np.ndarray:
-    """R (C, C), from the tip's Jacobian (3, C) in u. Weak ways are cheaper, or they would lag."""
+def input_weights(jacobian: np.ndarray, freedoms: int) -> np.ndarray:
+    """R (C, C), from the tip's Jacobian (3, C) in u. Weak ways are cheaper, or they would lag.
+
+    Those beyond the tip's `freedoms` are not, or the pressures would run to their limits in vain.
+    """
     _, gains, ways = np.linalg.svd(jacobian, full_matrices=False)
     discounts = 1 - np.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
+    discounts[freedoms:] = 0.0
     return np.eye(ways.shape[1]) - ways.T * discounts @ ways
 
 

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 import continuum
 from continuum.errors import ConvergenceError, InputError, SoftarmError
-from continuum.inverse import FIRST_GUESS, solver_of
+from continuum.inverse import solver_of
 from controllers.motion.paths import MAX_DURATION, Path
 from controllers.motion.planning import LEAD_IN, LEAD_OUT, RISE, Plan, smoothstep
+from controllers.motion.reach import Reach
 from controllers.rigs.custom import told_as
 
 Source = Callable[[float], ArrayLike | None]
@@ -44,10 +45,12 @@ class LiveTargets:
             raise InputError("the function of targets gave None at time 0, so there is no run.")
         self._times, self._targets = [0.0], [first]
         self._speeds = collections.deque([np.zeros(3)] * _SPEEDS, maxlen=_SPEEDS)
-        start = continuum.solve_ik(
-            model, first, guess=bounds.denormalise(FIRST_GUESS), limits=bounds
-        )
-        self._home = self._u = model.bounds.normalise(start.pressures)
+        reach = Reach(model, bounds)
+        if reach.freedoms < 3:
+            start = reach.nearest(first[None])[0][0]
+        else:
+            start = continuum.solve_ik(model, first, guess=reach.home, limits=bounds).pressures
+        self._home = self._u = model.bounds.normalise(start)
         self._solver.equilibrium(self._u)  # the fallback, so that it never compiles while air flows
         self._q: np.ndarray | None = None
         self.end = MAX_DURATION + LEAD_OUT  # of the run, as far as it is known [s]

@@ -1,38 +1,20 @@
-"""Paths: where the tip should be, and when. They come from files, or are named shapes."""
+"""Paths: where the tip should be, and when."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from scipy.spatial.transform import Rotation
 
-import continuum
-from continuum.errors import InputError, ReachError, suggest
+from continuum.errors import InputError
 from continuum.files.disk import PathLike
 from continuum.files.log import Log, read_log, write_log
-from continuum.inverse import tips_and_jacobians
 
 MAX_DURATION = 3600.0  # [s]
 # A step takes less than this time [s], covers this share of the path's size, and is so many times
 # faster than the motion beside it.
 _BRIEF, _FAR, _SUDDEN = 0.11, 0.05, 10
 _SAME = 2e-3  # of a path's size: laps that differ by less are repeats
-# Each maps the angle along a lap [rad] to x, y and z, in units of the shape's size.
-_SHAPES: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
-    "circle": lambda a: [np.cos(a), np.sin(a), 0 * a],
-    "eight": lambda a: [np.sin(a), np.sin(2 * a) / 2, 0 * a],
-    "helix": lambda a: [np.cos(a), np.sin(a), (a / a[-1] - 0.5) / 2],
-    "line": lambda a: [np.sin(a), 0 * a, 0 * a],
-    "steps": lambda a: _SHAPES["circle"](
-        np.minimum(a + 1e-9, a[-1] - 1e-9) // (np.pi / 2) * np.pi / 2
-    ),
-}
-_POINTS_A_LAP, _MOST_LAPS = 1000, 2000
-# The normalised pressure that every channel holds at the centre, most roomy first.
-_LEVELS = (0.4, 0.3, 0.5, 0.2, 0.6)
 
 
 def interpolate(at: np.ndarray | float, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -146,71 +128,3 @@ def write_path(path: Path, file: PathLike) -> None:
         turns = np.column_stack([1 + z, -y + (z == -1), x, 0 * z])
         turns /= np.linalg.norm(turns, axis=1, keepdims=True)
     write_log(Log(path.times, tip=path.points, quaternions=turns), file)
-
-
-def shape_named(shape: str) -> str:
-    """Its usual spelling. Raises InputError if there is no such shape."""
-    name = shape.lower().removeprefix("figure").lstrip("-_ ").replace("8", "eight")
-    if name not in _SHAPES:
-        raise InputError(f"there is no path file or shape '{shape}'. {suggest(shape, _SHAPES)}")
-    return name
-
-
-def named_path(
-    arm: continuum.Arm,
-    shape: str = "circle",
-    *,
-    size: float | None = None,
-    period: float = 10.0,
-    laps: float = 2,
-    centre: ArrayLike | None = None,
-    model: str | None = None,
-    limits: ArrayLike | continuum.Bounds | None = None,
-) -> Path:
-    """A circle, eight, helix, line or steps, across the straight arm's axis if it fits so.
-
-    `size` [m] is the radius or half-width, a tenth of the arm's length by default, and `period`
-    [s] the time of a lap. Without a `centre` (3,) [m, world frame], one is found that is within
-    reach, under the arm's limits and any narrower `limits`: (channels,) [Pa], or Bounds.
-    """
-    name = shape_named(shape)
-    size = arm.length / 10 if size is None else size
-    is_timed = period >= 0.1 and 0 < laps <= _MOST_LAPS and period * laps <= MAX_DURATION
-    if not (size > 0 and is_timed):
-        raise InputError(
-            f"the size must be above zero, the laps up to {_MOST_LAPS}, the period 0.1 s or more, "
-            f"and the whole path no longer than {MAX_DURATION:g} s."
-        )
-    angles = np.linspace(0, 2 * np.pi * laps, int(np.ceil(_POINTS_A_LAP * laps)) + 1)
-    times, points = angles * period / (2 * np.pi), size * np.column_stack(_SHAPES[name](angles))
-    built = continuum.model(arm, model)
-    if centre is not None:
-        return Path(times, np.asarray(centre) + points @ np.asarray(built.frame.rotation).T, name)
-
-    bounds = arm.rig_bounds.limited_to(np.inf if limits is None else limits)
-    checked = points[np.linspace(0, len(points) - 1, 48).astype(int)]
-    for middle, axes, pressures in _placements(built, bounds, size):
-        solve = functools.partial(continuum.solve_ik, built, guess=pressures, limits=bounds)
-        if all(solve(target).converged for target in middle + checked @ axes.T):
-            return Path(times, middle + points @ axes.T, name)
-    raise ReachError(
-        f"no place was found where this arm can reach a {name} of size {size * 1e3:.3g} mm. "
-        "Give a smaller --size, or a path of your own in a CSV file."
-    )
-
-
-def _placements(
-    model: continuum.Model, bounds: continuum.Bounds, size: float
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Centres, axes as columns, and the pressures at the centre."""
-    pressures = bounds.denormalise(np.array(_LEVELS)[:, None])
-    centres, jacobians = tips_and_jacobians(model, pressures)
-    axes, length = np.asarray(model.frame.rotation), model.length
-    for centre, pressure in zip(centres, pressures, strict=True):
-        yield centre, axes, pressure
-    # A wide shape is reached by bending, which draws the tip back toward the base.
-    for share in (0.85, 0.6, 1.1):
-        yield centres[0] - share * size**2 / length * axes[:, 2], axes, pressures[0]
-    # Failing that, the plane in which the tip moves most freely.
-    for centre, jacobian, pressure in zip(centres, jacobians, pressures, strict=True):
-        yield centre, np.linalg.svd(jacobian * bounds.span)[0], pressure

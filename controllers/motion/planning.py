@@ -14,8 +14,9 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 import continuum
 from continuum import Bounds, goals
 from continuum.errors import ReachError, warn
-from continuum.inverse import FIRST_GUESS, Problem, follow_path, tips_and_jacobians
+from continuum.inverse import Problem, Result, follow_path, tips_and_jacobians
 from controllers.motion.paths import Path, interpolate
+from controllers.motion.reach import FIRMLY, GENTLY, Reach, described
 from controllers.motion.scales import Scales
 from controllers.rigs.base import Valves
 
@@ -25,6 +26,7 @@ _RUN_UP = 1.0  # time scale on which the lead-in gathers the path's speed [s]
 _RUN_UP_ROOM = 0.25  # on a fast path, shortened to back off by no more than this share of a range
 _KNOT = 0.025  # [s]
 _REACH = 1e-3  # a miss up to this share of the arm's length is left to feedback
+_BESIDE = 0.01  # a path this near to the only curve or surface of the tip is moved onto it
 _HOMING = 0.03  # spare freedom drifts this share of the way back to the first guess, at each knot
 _POINTING = 0.05  # the weight of a direction against a position
 _ASKEW = 0.02  # a miss of direction that is worth a warning [rad]
@@ -82,14 +84,17 @@ def plan_path(
     count = max(int(np.ceil(path.duration / _KNOT)), 4)
     times, knot = np.linspace(0, path.duration, count + 1, retstep=True)
     targets = path.at(times + path.times[0])
-    slack, guess = _REACH * model.length, bounds.denormalise(FIRST_GUESS)
+    slack, reach = _REACH * model.length, Reach(model, bounds)
+    guess, is_confined = reach.home, reach.freedoms < 3
+    allowed = _BESIDE * model.length if is_confined else slack
 
     def check(target: np.ndarray, time: float, error: float) -> None:
-        if error > slack and not saturate:
+        if error > allowed and not saturate:
             where = ", ".join(f"{value * 1e3:.1f}" for value in target)
+            why = f", as {described(reach.freedoms)}" if len(guess) < 3 else ""
             raise ReachError(
                 f"{path.name}: out of reach. At {time:.2f} s the target ({where}) mm is "
-                f"{error * 1e3:.2f} mm beyond the workspace. "
+                f"{error * 1e3:.2f} mm beyond the workspace{why}. "
                 "Move the path or make it smaller; its coordinates are the world frame's. "
                 "With --saturate, the arm goes as near as it can."
             )
@@ -107,8 +112,16 @@ def plan_path(
         check(path.points[row], path.times[row], found.error)
 
     problem = Problem(model, targets, guess=guess, limits=bounds, tolerance=slack / 100)
-    if saturate:
-        pressures = model.bounds.denormalise(_nearest(problem, solved))
+    # Ways to try, each with the miss that it may leave. Failing those, a search is made.
+    tries = [(problem, np.inf)] if saturate else []
+    if is_confined:
+        firm = reach.problem(targets, FIRMLY), np.inf if saturate else allowed
+        tries = [(reach.problem(targets, GENTLY), slack), firm]
+    for way, most in tries:
+        near = _nearest(way, progress)
+        if np.linalg.norm(near.tip - targets, axis=1).max() <= most:
+            pressures = model.bounds.denormalise(near.u)
+            break
     else:
         pressures = follow_path(problem, solved).pressures
     pointing = path.directions is not None
@@ -120,7 +133,7 @@ def plan_path(
         aims = [[goals.direction(each, _POINTING)] for each in wanted]
         both = Problem(model, targets, aims, guess=pressures[0], limits=bounds)
         # From the best compromise, back to the positions, which come first.
-        turned = problem.minimise(slice(None), _nearest(both, lambda *_: None))
+        turned = problem.minimise(slice(None), _nearest(both).u)
         pressures = model.bounds.denormalise(turned.u)
     on_path = _holding(model, times, pressures)
     misses = np.linalg.norm(on_path.targets - targets, axis=1, keepdims=True)
@@ -144,14 +157,15 @@ def plan_path(
     return plan._replace(directions=directions)
 
 
-def _nearest(problem: Problem, solved: Callable[[int, float], None]) -> np.ndarray:
-    """(n, channels) normalised pressures, each from the last, with no search for a better one."""
-    rows = [home := problem.starts(0)[0]]
+def _nearest(problem: Problem, progress: Callable[[float], None] | None = None) -> Result:
+    """A pose for each target, each from the last, with no search for a better one."""
+    home, poses = problem.starts(0)[0][None], list[Result]()
     for row in range(len(problem)):
-        found = problem.minimise(row, (rows[-1] + _HOMING * (home - rows[-1]))[None])
-        rows.append(found.u[0])
-        solved(row, float(found.error[0]))
-    return np.array(rows[1:])
+        last = poses[-1].u if poses else home
+        poses.append(problem.minimise(row, last + _HOMING * (home - last)))
+        if progress:
+            progress((row + 1) / len(problem))
+    return Result.concatenate(poses)
 
 
 def _from_rest_to_rest(model: continuum.Model, on_path: Plan, knot: float, bounds: Bounds) -> Plan:

@@ -6,13 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
-from continuum.models import body_of
+from continuum.models import body_of, stiffened
+from controllers.motion.reach import count_freedoms
 from controllers.rigs.base import USUAL_LAG
 
 
-def natural_frequency(arm: continuum.Arm) -> float:
-    """Of the arm's lowest mode, as far as its file tells [Hz]."""
-    elastic, pendulum = body_of(arm).fundamental_mode()
+def natural_frequency(arm: continuum.Arm, pressures: np.ndarray | None = None) -> float:
+    """Of the arm's lowest mode, as far as its file tells [Hz].
+
+    Muscles raise it under their (channels,) `pressures` [Pa]. By default the arm is vented.
+    """
+    body = body_of(arm) if pressures is None else stiffened(body_of(arm), pressures)
+    elastic, pendulum = body.fundamental_mode()
     # That of an upright arm falls to zero as it nears buckling, but a fallen arm's does not.
     return math.sqrt(max(elastic + pendulum, elastic / 4)) / math.tau
 
@@ -31,11 +36,16 @@ class Scales(NamedTuple):
     omega: float  # the lowest natural frequency [rad/s]
     lag: float  # from command to chamber [s]
     travel: float  # of the tip in its easiest direction, for normalised pressures of norm 1 [m]
-    sensitivity: float  # the same for one pascal [m/Pa]
+    span: np.ndarray  # (channels,): the range of pressure that normalises each [Pa]
+    freedoms: int = 3  # the directions in which the tip can move
 
 
-def scales_of(arm: continuum.Arm, jacobians: np.ndarray, bounds: continuum.Bounds) -> Scales:
-    """Where the tip has these (n, 3, channels) Jacobians [m/Pa]."""
-    gains = np.linalg.norm(jacobians * bounds.span, 2, axis=(1, 2))
-    travel, omega = float(gains.mean()) + 1e-6 * arm.length, math.tau * natural_frequency(arm)
-    return Scales(arm.length, omega, pressure_lag(arm), travel, travel / float(bounds.span.mean()))
+def scales_of(
+    arm: continuum.Arm, pressures: np.ndarray, jacobians: np.ndarray, bounds: continuum.Bounds
+) -> Scales:
+    """At (n, channels) pressures [Pa], where the tip has (n, 3, channels) Jacobians [m/Pa]."""
+    in_u = jacobians * bounds.span
+    travel = float(np.linalg.norm(in_u, 2, axis=(1, 2)).mean()) + 1e-6 * arm.length
+    omega = math.tau * natural_frequency(arm, pressures.mean(0))
+    freedoms = int(np.median(count_freedoms(in_u, arm.length)))
+    return Scales(arm.length, omega, pressure_lag(arm), travel, bounds.span, freedoms)

@@ -36,8 +36,7 @@ class RestCheck:
     def __init__(self, arm: continuum.Arm, rod: continuum.Model) -> None:
         self._length, self._calibrated = arm.length, arm.calibration is not None
         self._rest = tips_and_jacobians(rod, np.zeros((1, arm.channels)))[0][0]
-        straight = np.add(arm.fit.marker, [0, 0, np.sum(rod.body.length + rod.body.cap_length)])
-        self._sag = self._rest - (rod.frame.rotation @ straight + rod.frame.origin)
+        self._sag = self._rest - _weightless_tip(rod)
         self._first_target: np.ndarray | None = None
         self._misplaced, self._held = 0.0, 0.0  # readings, and seconds
         self._passed: bool | None = None  # until there is a tip
@@ -86,6 +85,17 @@ class RestCheck:
             f"{seen} it was calibrated. If the camera or a marker has moved, run softarm register. "
             "Otherwise check the marker, its size and the units, and that the arm is free."
         )
+
+
+def _weightless_tip(rod: continuum.Model) -> np.ndarray:
+    """(3,): the marker of the vented arm with no load, whose segments are arcs [m, world frame]."""
+    body, point = rod.body, np.append(rod.frame.marker, 1.0)
+    for segment in reversed(range(len(body.length))):
+        twist = np.zeros((4, 4))
+        twist[:3, :3], twist[2, 3] = np.cross(np.eye(3), body.rest_strain[segment, :3]), 1.0
+        point[2] += body.cap_length[segment]
+        point = scipy.linalg.expm(body.length[segment] * twist) @ point
+    return np.asarray(rod.frame.rotation @ point[:3] + rod.frame.origin)
 
 
 def frame_fault(

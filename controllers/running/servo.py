@@ -74,7 +74,8 @@ class Servo(Commander):
         self._route: Path | LiveTargets
         if isinstance(path, Path):
             plan = plan_path(self.model, path, valves.bounds, progress, saturate=saturate)
-            scales = scales_of(arm, plan.jacobians[plan.times >= 0], valves.bounds)
+            begun = plan.times >= 0
+            scales = scales_of(arm, plan.pressures[begun], plan.jacobians[begun], valves.bounds)
             slowing = slowing_needed(plan, path.duration, scales, valves)
             _check_pace(path.name, plan.pressures_at(0.0), valves, slowing, slow_to_fit)
             if slowing > 1 and slow_to_fit:
@@ -85,7 +86,7 @@ class Servo(Commander):
         elif callable(path):
             self._route = LiveTargets(self.model, path, valves.bounds)
             plan, whole_plan = self._route.plan(0.0), None
-            scales = scales_of(arm, plan.jacobians, valves.bounds)
+            scales = scales_of(arm, plan.pressures, plan.jacobians, valves.bounds)
             feedforward = Feedforward(None, scales.lag)
         else:
             raise InputError("the path must be a Path, or a function from the time to a target.")

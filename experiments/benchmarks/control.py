@@ -161,7 +161,7 @@ def real_arms() -> None:
 def _within_reach(arm: continuum.Arm) -> controllers.Path:
     """A lap of the default circle, or else the tip's own way under slow waves of pressure."""
     try:
-        return controllers.named_path(arm, laps=1)
+        return controllers.named_path(arm, size=arm.length / 10, laps=1)
     except continuum.ReachError:
         times = np.linspace(0, 10, 201)
         waves = np.sin(2 * np.pi * (times[:, None] / 10 + np.arange(arm.channels) / 3))

@@ -72,10 +72,17 @@ class ElasticaRod:
     """PyElastica's clamp holds a whole element, and its section thins as it stretches.
 
     With `matched`, both are made up for, so that it solves the same equations as our rod.
+    `down` is gravity's direction in the base frame.
     """
 
     def __init__(
-        self, column: Column, elements: int, step: float, *, matched: bool = False
+        self,
+        column: Column,
+        elements: int,
+        step: float,
+        *,
+        matched: bool = False,
+        down: tuple[float, float, float] = (0, 0, 1),
     ) -> None:
         length, scale, axes = column.segments * column.length, column.solidity, np.eye(3)
         size = length / (elements - matched / 2)
@@ -91,7 +98,8 @@ class ElasticaRod:
         self._simulator.constrain(self.rod).using(
             elastica.OneEndFixedBC, constrained_position_idx=(0,), constrained_director_idx=(0,)
         )
-        self._simulator.add_forcing_to(self.rod).using(elastica.GravityForces, 9.81 * axes[2])
+        gravity = 9.81 * np.divide(down, np.linalg.norm(down))
+        self._simulator.add_forcing_to(self.rod).using(elastica.GravityForces, gravity)
         rate = step * column.viscosity / (column.density * size**2)
         self._simulator.dampen(self.rod).using(_Viscosity, rate)
         self._simulator.finalize()
@@ -103,8 +111,15 @@ class ElasticaRod:
             starts = column.length * np.arange(column.segments)[:, None]
             return np.diff(np.clip(edges - starts, 0, column.length)) / size
 
-        self._bending = shares(nodes[1:] - size / 2) / (column.young * column.moment)
-        self._stretching = shares(nodes) / (column.young * column.area)
+        joints, elements_in = shares(nodes[1:] - size / 2), shares(nodes)
+        self._bending = joints / (column.young * column.moment)
+        self._stretching = elements_in / (column.young * column.area)
+        self._means = joints.T / joints.sum(1), elements_in.T / elements_in.sum(1)
+
+    def mean_strains(self) -> np.ndarray:
+        """(segments, 3): each one's curvatures about x and y [1/m], and its extension."""
+        joints, elements = self._means
+        return np.concatenate([self.rod.kappa[:2] @ joints, self.rod.sigma[2:] @ elements]).T
 
     def push(self, loads: np.ndarray, duration: float) -> np.ndarray:
         """Hold each segment's moments and force (segments, 3) for a time [s]. Returns the tip."""

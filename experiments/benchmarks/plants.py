@@ -2,7 +2,8 @@
 
 Each is a body inside `ImperfectRig`'s valves and camera. Hysteresis (Dahl's model) and creep have
 other forms there than in softarm's model, so no fit can be exact.
-Use one as `--rig plants.py:ElasticaArm`, with the arm.toml beside this file.
+Use one as `--rig plants.py:ElasticaArm`, with the arm.toml beside this file. The muscle and
+vacuum arms have their rough files there too.
 """
 
 import collections
@@ -11,7 +12,7 @@ import functools
 import itertools
 import math
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -37,6 +38,11 @@ _RADIUS, _BORE, _OFFSET = 0.015, 0.005, 0.008  # of the arm, and of its chambers
 _AREA = np.pi * (_RADIUS**2 - 3 * _BORE**2)
 _MOMENT = np.pi / 4 * (_RADIUS**4 - 3 * _BORE**4 - 6 * _BORE**2 * _OFFSET**2)
 
+# A braid's friction as a share of its pull at rest, and the strain over which that builds up.
+_BRAID_FRICTION, _BRAID_SLIP = 0.04, 0.02
+_BELLOWS_SPRING, _AREA_CHANGE = 40.0, 0.2  # E A [N], and the area's change for a unit strain
+_RUBBER_DOUBLES, _FOLDS_DOUBLE = 0.3, 0.8  # the strains at which a spring's force is twice linear
+
 ACTUATOR = continuum.example_file("actuator")
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 4))) / 2  # Chebyshev's, as normalised pressures
 
@@ -46,7 +52,7 @@ class ImperfectRig:
     """A subclass gives `move`. The camera's frame is turned and shifted from the base's."""
 
     channels: int
-    highest: float  # the regulators' range [Pa]
+    highest: float  # the far end of the regulators' range, below zero for vacuum [Pa]
     latency: float = 0.03  # [s]
     dropouts: float = 0.03
     stamped: bool = True  # whether readings say when they were captured
@@ -130,6 +136,123 @@ class LightlyDamped(ElasticaArm):
     """About 1% damping."""
 
     viscosity: float = 2e3
+
+
+@dataclasses.dataclass(kw_only=True)
+class _ActuatedArm(ImperfectRig):
+    """Three segments of a linear rod in PyElastica. A subclass gives the actuators' `tensions`.
+
+    Three actuators slide in guides along each segment, so each has one tension, which goes by its
+    whole length. In softarm's model they are bonded to the body. They differ by up to 10% in
+    strength, and lie up to 5 degrees askew.
+    """
+
+    channels: int = 9
+    length: float  # of a segment [m]
+    mass: float  # likewise [kg]
+    axial: float  # E A [N]
+    bending: float  # E I [N m^2]. G J is two thirds of it
+    offset: float  # of the actuators from the axis [m]
+    retardation: float = 0.02  # damping over stiffness [s]
+    down: tuple[float, float, float] = (0, 0, 1)  # gravity's direction
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        young = 1e6  # any would do: only the products count
+        area, moment = self.axial / young, self.bending / young
+        viscosity, density = self.retardation * young, self.mass / (area * self.length)
+        column = Column(3, self.length, area, moment, young, viscosity, density, self.highest, [])
+        self.arm = ElasticaRod(column, elements=21, step=4e-4, matched=True, down=self.down)
+        strengths, turns = np.random.default_rng(7).uniform(-1, 1, (2, 3, 3))
+        angles = np.arange(3) * math.tau / 3 + np.radians(5) * turns
+        levers = [self.offset * np.sin(angles), -self.offset * np.cos(angles), np.ones((3, 3))]
+        self._levers, self._strengths = np.stack(levers, axis=-1), 1 + 0.1 * strengths
+        self._extensions = np.zeros((3, 3))
+        for _ in range(1200):  # it sags to rest before the clock starts, as if through syrup
+            self.move(np.zeros(9), _SUBSTEP)
+            self.arm.rod.velocity_collection[:] *= 0.98
+
+    def tensions(self, pressures: np.ndarray, strain: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """[N] at these pressures [Pa], for the actuators' `strain` and its `change` in a step.
+
+        All are (segments, 3).
+        """
+        raise NotImplementedError
+
+    def move(self, pressures: np.ndarray, dt: float) -> np.ndarray:
+        """As `ImperfectRig.move`."""
+        extensions = (self._levers * self.arm.mean_strains()[:, None]).sum(-1)
+        change, self._extensions = extensions - self._extensions, extensions
+        # A force that is held is late by half a step, and a late spring undoes the damping.
+        tensions = self.tensions(pressures.reshape(3, 3), extensions + change / 2, change)
+        return self.arm.push(-((self._strengths * tensions)[..., None] * self._levers).sum(1), dt)
+
+
+@dataclasses.dataclass(kw_only=True)
+class MuscleArm(_ActuatedArm):
+    """McKibben muscles, which can only pull, on a hanging foam body. For muscle.toml.
+
+    The rubber stiffens as the tube swells. The braid's friction grows with the pressure, and
+    follows the muscle's length by Dahl's model.
+    """
+
+    highest: float = 200e3
+    length: float = 0.12
+    mass: float = 0.065
+    axial: float = 600.0
+    bending: float = 0.05
+    offset: float = 0.016
+    radius: float = 0.004  # of the braid, at rest [m]
+    braid_angle: float = math.radians(28)  # from the axis, at rest
+    rubber: float = 30.0  # its E A [N]
+
+    def __post_init__(self) -> None:
+        self._slip = np.zeros((3, 3))  # from -1 to 1: the share of full friction
+        super().__post_init__()
+
+    def tensions(self, pressures: np.ndarray, strain: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """The ideal braid's pull is p pi r^2 (a (1 + strain)^2 - b)."""
+        a, b = 3 / math.tan(self.braid_angle) ** 2, 1 / math.sin(self.braid_angle) ** 2
+        self._slip += (change - self._slip * np.abs(change)) / _BRAID_SLIP
+        pull = a * (1 + strain) ** 2 - b + _BRAID_FRICTION * (a - b) * self._slip
+        spring = self.rubber * strain * (1 + (strain / _RUBBER_DOUBLES) ** 2)
+        return np.maximum(math.pi * self.radius**2 * pressures * pull + spring, 0.0)
+
+
+@dataclasses.dataclass(kw_only=True)
+class TiltedMuscleArm(MuscleArm):
+    """Softer and longer, on a base that is tilted by 45 degrees. For tilted-muscle.toml."""
+
+    length: float = 0.15
+    mass: float = 0.07
+    axial: float = 300.0
+    bending: float = 0.02
+    braid_angle: float = math.radians(25)
+    down: tuple[float, float, float] = (0, -1, 1)
+
+
+@dataclasses.dataclass(kw_only=True)
+class VacuumArm(_ActuatedArm):
+    """Hanging bellows that a vacuum shortens. For vacuum.toml.
+
+    The rod's stiffnesses include their springs, of 0.4 N/mm each. As the folds close, they stiffen
+    and the effective area shrinks.
+    """
+
+    bounds: ClassVar = continuum.Bounds(np.full(9, -70e3), np.zeros(9))
+
+    highest: float = -70e3
+    length: float = 0.1
+    mass: float = 0.035
+    axial: float = 20 + 3 * _BELLOWS_SPRING
+    bending: float = 0.004 + 1.5 * _BELLOWS_SPRING * 0.014**2
+    offset: float = 0.014
+    area: float = 220e-6  # effective, at rest [m^2]
+
+    def tensions(self, pressures: np.ndarray, strain: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """The suction, and as much of the springs' force as is not linear."""
+        suction = -pressures * self.area * (1 + _AREA_CHANGE * strain)
+        return suction + _BELLOWS_SPRING * strain * (strain / _FOLDS_DOUBLE) ** 2
 
 
 @functools.cache

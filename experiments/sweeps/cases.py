@@ -19,7 +19,7 @@ from continuum.files.disk import first_bytes
 from continuum.files.schema import Duration, Force, Length, Pressure, PressureRate, Table, one_of
 from continuum.inverse import SOLVERS
 from controllers.laws.base import controller_named
-from controllers.motion.paths import shape_named
+from controllers.motion.shapes import shape_named
 from controllers.rigs.simulated import plant_of
 from experiments.console import check_within
 from experiments.sweeps.experiment import Experiment

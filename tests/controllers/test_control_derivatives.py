@@ -18,7 +18,7 @@ from controllers.estimation.measurements import Outputs
 from controllers.laws import mpc_cost
 from controllers.motion.scales import Scales
 
-SCALES = Scales(length=0.08, omega=40.0, lag=0.05, travel=0.03, sensitivity=3e-7)
+SCALES = Scales(length=0.08, omega=40.0, lag=0.05, travel=0.03, span=np.full(3, 1e5))
 PRESSURES = np.array([6e4, 1e4, 3e4])
 
 
@@ -68,7 +68,7 @@ def test_the_mpcs_quadratic_has_the_derivatives_of_its_cost(arm, float64):
         jnp.asarray, ((horizon, estimator.model), (at.modes, at.state, at.supply))
     )
     knots, forward = random.uniform(0.2, 0.6, (2, 9, 3))
-    aims, weight = random.normal(0, 0.01, (24, 6)), mpc_cost.input_weights(at.jacobian * 1e5)
+    aims, weight = random.normal(0, 0.01, (24, 6)), mpc_cost.input_weights(at.jacobian * 1e5, 3)
 
     def cost(free):
         u = jnp.vstack([knots[:1], free.reshape(8, 3)])
