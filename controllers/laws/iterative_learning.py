@@ -92,9 +92,8 @@ class IterativeLearning:
             largest = _LARGEST_ERROR * self._length
             error = (reference.plan.target_at(time) - estimate.seen).clip(-largest, largest)
             if self._freedoms < 3:  # an error that no pressure mends would build up for ever
-                free = strokes(reference.plan.jacobian_at(time) * self._span)[0][
-                    :, : self._freedoms
-                ]
+                jacobian = reference.plan.jacobian_at(time) * self._span
+                free = strokes(jacobian)[0][:, : self._freedoms]
                 error = free @ (error @ free)
             sums[round(time / self._lap * self._count) % self._count] += (*error, 1)
         return state._replace(sums=sums, seen_time=time)

@@ -4,7 +4,7 @@ import warnings
 from continuum.errors import SoftarmWarning
 from experiments.runtime import configure_jax
 
-_CONTROL = ("tracking", "disturbances", "robustness", "fem-plant", "real-arms")
+_CONTROL = ("tracking", "other-arms", "disturbances", "robustness", "fem-plant", "real-arms")
 
 
 def main() -> None:

@@ -15,7 +15,16 @@ import continuum
 import controllers
 from continuum.errors import SoftarmWarning
 from experiments.benchmarks.column import BENCHMARK_ARM
-from experiments.benchmarks.plants import ACTUATOR, ElasticaArm, FemActuator, LightlyDamped, solid
+from experiments.benchmarks.plants import (
+    ACTUATOR,
+    ElasticaArm,
+    FemActuator,
+    LightlyDamped,
+    MuscleArm,
+    TiltedMuscleArm,
+    VacuumArm,
+    solid,
+)
 from firmware.cache import results_folder
 
 _PATHS: dict[str, dict[str, Any]] = {
@@ -24,6 +33,7 @@ _PATHS: dict[str, dict[str, Any]] = {
     "eight, 4 s": {"shape": "eight", "period": 4, "laps": 1},
     "100 mm circle, 10 s": {"size": 0.1, "period": 10, "laps": 1},
 }
+_ROUGH_FILES = {MuscleArm: "muscle", TiltedMuscleArm: "tilted-muscle", VacuumArm: "vacuum"}
 
 
 def fitted(name: str, rough: Path, source: Callable[[], Any]) -> continuum.Arm:
@@ -70,6 +80,22 @@ def tracking() -> None:
                 cells.append((_rms_after(run, 10 * shape["period"]), run.activity))
             row = "".join(f"{error:10.2f} {activity / 1e3:5.1f}" for error, activity in cells)
             print(f"{plant.__name__:14}{name:20}{row}", flush=True)
+
+
+def other_arms() -> None:
+    """Muscles and vacuum bellows, each calibrated through its rig from a file that is 30% off.
+
+    Each cell is the RMS error on the default circle, in mm and as a share of the length.
+    """
+    print(f"{'':30}{'open loop':>16}{'predictive':>16}")
+    for plant, file in _ROUGH_FILES.items():
+        arm = fitted(plant.__name__, BENCHMARK_ARM.with_stem(file), plant)
+        for name in list(_PATHS)[:2]:
+            path, row = controllers.named_path(arm, **_PATHS[name]), ""
+            for controller in ("open-loop", "predictive"):
+                error = _rms_after(_run(arm, path, plant(), controller=controller, learn=False), 0)
+                row += f"{error:8.2f} {error / 1e3 / arm.length:7.3%}"
+            print(f"{plant.__name__:16}{name:14}{row}", flush=True)
 
 
 def disturbances() -> None:

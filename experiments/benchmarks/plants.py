@@ -12,7 +12,7 @@ import functools
 import itertools
 import math
 import warnings
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -238,8 +238,6 @@ class VacuumArm(_ActuatedArm):
     The rod's stiffnesses include their springs, of 0.4 N/mm each. As the folds close, they stiffen
     and the effective area shrinks.
     """
-
-    bounds: ClassVar = continuum.Bounds(np.full(9, -70e3), np.zeros(9))
 
     highest: float = -70e3
     length: float = 0.1
