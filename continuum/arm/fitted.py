@@ -23,7 +23,7 @@ MAX_SHARE = 0.8  # the most weight that creep or hysteresis may have
 # Of the pressure law, as shares of `fitted_up_to`, or of `fitted_down_to` in a vacuum. Slack and
 # folds go in the first few percent.
 KNOTS = (0.0, 0.07, 0.18, 0.33, 0.5, 0.68, 0.85, 1.0)
-RADIAL_BASES = 16  # the most Gaussians that the learned residual has
+RADIAL_BASES = 32  # the most Gaussians that the learned residual has
 BEND_TERMS = 5  # a bend sensor's weights for each segment: one on each low-order coordinate
 
 Factor = Annotated[float, Field(ge=1e-4, le=1e4)]
@@ -84,6 +84,8 @@ class RadialBasis(Table):
     centre: tuple[Pressure, ...]
     width: Annotated[Pressure, Field(gt=0)]
     added: tuple[Pressure, ...]
+    # Counted from 1. Only its channels count toward the distance from the centre, or else all do.
+    segment: Annotated[int, Field(ge=1)] | None = None
 
 
 class MarkerFit(Table):
@@ -181,6 +183,8 @@ class Calibration(Table):
             raise InputError(
                 f"each residual's centre and added need {count} pressures, one for each channel."
             )
+        if any((each.segment or 0) > len(self.segments) for each in self.residual):
+            raise InputError(f"a residual's segment must be from 1 to {len(self.segments)}.")
         if any(len(each.weights) != BEND_TERMS * len(self.segments) for each in self.bend_sensors):
             raise InputError(
                 f"a bend sensor needs {BEND_TERMS} weights a segment. Calibrate again."

@@ -114,8 +114,10 @@ def calibrate(
     trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, simulations)
     report(0.85)
     trial, predicted = stages.against_the_files_stiffness(trial, predicted, scales, rows, simulate)
+    if (whole := stages.with_interactions(trial, training, scales)) is not trial:
+        predicted = simulate(whole)
     report(0.95)
-    trial = stages.refit(trial, True, scales)
+    trial = stages.with_interactions(stages.refit(trial, True, scales), True, scales)
 
     comparisons = _comparisons(excerpts, rows, predicted, layout)
     after = rms(np.concatenate([each.distances[each.marked] for each in comparisons]))

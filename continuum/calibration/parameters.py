@@ -13,9 +13,9 @@ import numpy as np
 
 from continuum.arm.fitted import MAX_LEAD, MAX_SHARE, RADIAL_BASES
 from continuum.arm.section import GivenStiffness
+from continuum.calibration import residual
 from continuum.calibration.declaration import (
     CORE,
-    RESIDUAL,
     TIMING,
     Combination,
     Context,
@@ -128,13 +128,6 @@ def _store_lag(fitted: Setup, context: Context) -> dict[str, Any]:
 def _store_quick(fitted: Setup, _: Context) -> dict[str, Any]:
     time = fitted.drive.quick_creep_time * (fitted.drive.quick_creep > 0)
     return {"calibration.quick_creep_time": rounded(time, 5)}
-
-
-def _store_residual(fitted: Setup, _: Context) -> dict[str, Any]:
-    drive = fitted.drive
-    columns = {"centre": drive.rbf_centres, "width": drive.rbf_widths, "added": drive.rbf_weights.T}
-    used = drive.rbf_weights.round().any(0)
-    return {f"calibration.residual.{key}": rounded(columns[key][used], 0) for key in columns}
 
 
 def _bending(axes: dict[str, np.ndarray], context: Context) -> Iterator[Combination]:
@@ -286,9 +279,9 @@ PARAMETERS = [
         "rbf_weights",
         Effect.MAP,
         pressure(lambda x: x),
-        {RESIDUAL: Tied(channel=0.02)},
+        residual.prior,
         per="channels",
         shape=(RADIAL_BASES,),
-        store=_store_residual,
+        store=residual.stored,
     ),
 ]

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from continuum.arm.fitted import RADIAL_BASES
+from continuum.calibration import residual
 from continuum.calibration.declaration import ALWAYS, RESIDUAL, Effect, Prior
 from continuum.calibration.instruments import place_sensors
 from continuum.calibration.modal import Tuning, modes_about
@@ -32,8 +32,6 @@ _PINNED = 1e3  # the weight that holds the other unknowns to a point of that gri
 _REGIONS, _SHORT_STRETCHES = 8, 60  # for the folds: clusters of pressure, and pieces of time
 _WHITE = 0.5  # errors with this share of independent samples are noise, and hold nothing to learn
 _ERROR_FLOOR = 0.015  # of the motion
-# A Gaussian's width: of the gap to its neighbour, and at least of the largest pressure.
-_OVERLAP, _NARROWEST = 0.6, 0.15
 _NEGLIGIBLE = 3e-4  # of the arm's length
 _SMALL_DEFECT, _LARGE_DEFECT = 0.25, 0.5  # of the fit's error: not worth a simulation, most of it
 _FAR_FROM_THE_FILE = np.log(1.5)  # a stiffness factor beyond this is challenged
@@ -44,7 +42,8 @@ Simulate = Callable[[Trial], np.ndarray]
 
 def optional_parts(prior: Prior) -> dict[str, tuple[float, ...]]:
     """The scales to try for each, in the order of trying. The learned residual comes apart."""
-    names = [*_EARLY, *(part for part in prior.parts if part not in (*ALWAYS, RESIDUAL))]
+    apart = *ALWAYS, RESIDUAL, residual.INTERACTIONS
+    names = [*_EARLY, *(part for part in prior.parts if part not in apart)]
     return {name: OPTIONAL.get(name, (1.0,)) for name in names}
 
 
@@ -141,12 +140,8 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
     if trial.weights(rows, fewest=0).independent < _WHITE:
         # The residual is fitted along with the physical parameters, so that they need not bend to
         # make up for what the model lacks. Away from the logged pressures it fades.
-        everything[RESIDUAL], pressures = 1.0, _effective_at_samples(trial)
-        centres = np.resize(clusters(pressures, RADIAL_BASES), (RADIAL_BASES, pressures.shape[1]))
-        gaps = np.sort(np.linalg.norm(centres[:, None] - centres, axis=-1))[:, 1]
-        widths = np.maximum(_OVERLAP * gaps, _NARROWEST * predictor.start.drive.reach)
-        start = predictor.start.replaced("drive.rbf_centres", centres)
-        start = start.replaced("drive.rbf_widths", widths)
+        everything[RESIDUAL] = 1.0
+        start = residual.placed(predictor.start, trial.prior.context, _effective_at_samples(trial))
         # The model is not the truth, so a few poses and steps must not be matched at any price.
         floor = _ERROR_FLOOR * spread(predictor.samples.readings[:, predictor.layout.first])
         predictor = predictor._replace(start=start, error_floor=floor)
@@ -169,6 +164,16 @@ def refit(trial: Trial, rows: np.ndarray | bool, scales: dict[str, float]) -> Tr
     widths = trial.prior.widths(scales)
     free = widths > 0
     return minimise(trial.moved(free, trial.unknowns * free), rows, widths, steps=10, tolerance=1.0)
+
+
+def with_interactions(trial: Trial, rows: np.ndarray | bool, scales: dict[str, float]) -> Trial:
+    """With the learned residual's interactions between segments, if it has any.
+
+    They get only what the rest leaves. In a joint fit they would stand in for parts that extend
+    to new combinations of the segments' states, as they themselves do not.
+    """
+    widths = trial.prior.widths({residual.INTERACTIONS: scales.get(RESIDUAL, 0.0)})
+    return minimise(trial, rows, widths, steps=5, tolerance=1.0) if widths.any() else trial
 
 
 def with_defect_correction(

@@ -58,6 +58,7 @@ class Drive(NamedTuple):
     fitted_down_to: Array  # () [Pa]: and below zero
     coupling: Array  # (C, C): on the logarithm of the row's force, of the column's pressure [1/Pa]
     rbf_centres: Array  # (RADIAL_BASES, C) [Pa]
+    rbf_inputs: Array  # (RADIAL_BASES, C): 1 for each channel that the distance is over, else 0
     rbf_widths: Array  # (RADIAL_BASES,) [Pa]
     rbf_weights: Array  # (C, RADIAL_BASES) [Pa]
 
@@ -69,7 +70,7 @@ class Drive(NamedTuple):
         curved = (jnp.diff(slopes) * crossed * (beyond - crossed * _GAPS / 2)).sum(-1)
         mapped = slopes[..., 0] * gauge + end * curved
         mapped *= jnp.exp((self.coupling * gauge[..., None, :]).sum(-1))
-        distances = ((mapped[..., None, :] - self.rbf_centres) ** 2).sum(-1)
+        distances = (self.rbf_inputs * (mapped[..., None, :] - self.rbf_centres) ** 2).sum(-1)
         bases = jnp.exp(-distances / (2 * self.rbf_widths**2))
         return mapped + (self.rbf_weights * bases[..., None, :]).sum(-1)
 
@@ -147,9 +148,11 @@ def drive_of(arm: Arm) -> Drive:
     neighbours = (homes[:, None] == homes) & ~np.eye(count, dtype=bool)
     coupling = np.array([channel.coupling for channel in fit.channels]) / fit.reach
     centres, weights = np.zeros((2, RADIAL_BASES, count))
-    widths = np.full(RADIAL_BASES, 1e5)
+    widths, inputs = np.full(RADIAL_BASES, 1e5), np.ones_like(centres)
     for index, basis in enumerate(fit.residual):
         centres[index], widths[index], weights[index] = basis.centre, basis.width, basis.added
+        if basis.segment:
+            inputs[index] = homes == basis.segment - 1
     knots = count, len(KNOTS)
     values = dict(fit) | {
         "lag": [fit.lag * channel.slowness for channel in fit.channels],
@@ -162,6 +165,7 @@ def drive_of(arm: Arm) -> Drive:
         "fitted_down_to": fit.fitted_down_to or -fit.reach,
         "coupling": coupling[:, None] * neighbours,
         "rbf_centres": centres,
+        "rbf_inputs": inputs,
         "rbf_widths": widths,
         "rbf_weights": weights.T.copy(),
     }

@@ -33,10 +33,11 @@ def test_the_test_logs(data, name, limit):
     assert np.sqrt(np.mean(errors**2)) <= limit
 
 
-def test_pressures_that_the_asu_arm_was_not_fitted_to(data):
+@pytest.mark.parametrize("names", [["mid"], []], ids=["mid marker", "tip alone"])
+def test_pressures_that_the_asu_arm_was_not_fitted_to(data, names):
     first, second = logs(data / "asu-arm", "train*")
     early = first.times <= 60
-    markers = {"mid": first.markers["mid"][early]}
+    markers = {name: first.markers[name][early] for name in names}
     cut = continuum.Log(
         first.times[early], first.pressures[early], first.tip[early], markers=markers
     )
