@@ -9,6 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import continuum
+from continuum.arm.fitted import RADIAL_BASES
 from continuum.calibration.declaration import Effect
 from continuum.calibration.fit import first_predictor
 from continuum.calibration.preparation import on_one_clock, prepared
@@ -63,8 +64,8 @@ def test_the_predictors_jacobian_matches_finite_differences(arm, log):
     logs, layout = prepared(arm, log, arm.bounds, gauge=False)
     first = first_predictor(arm, excerpts_of(logs, arm.bounds), layout, None)
     samples, space, random = first.samples.take(16), first.space, np.random.default_rng(0)
-    start = first.start.replaced("drive.rbf_centres", random.uniform(0, 8e4, (16, 3)))
-    start = start.replaced("drive.rbf_widths", np.full(16, 3e4))
+    start = first.start.replaced("drive.rbf_centres", random.uniform(0, 8e4, (RADIAL_BASES, 3)))
+    start = start.replaced("drive.rbf_widths", np.full(RADIAL_BASES, 3e4))
     predictor = first._replace(start=start, samples=samples, pose=np.zeros(16, int), periods=4.0)
     theta = random.uniform(0.01, 0.1, space.size)
     theta[space.index["marker"]] *= 0.1
