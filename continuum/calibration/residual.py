@@ -55,8 +55,8 @@ def placed(start: Setup, context: Context, pressures: np.ndarray) -> Setup:
         gaps = np.sort(np.linalg.norm(found[:, None] - found, axis=-1))
         widths[rows] = _OVERLAP * gaps[:, min(1, len(rows) - 1)]
     widths = np.maximum(widths, _NARROWEST * start.drive.reach)
-    drive = start.drive._replace(rbf_centres=centres, rbf_inputs=inputs, rbf_widths=widths)
-    return start._replace(drive=drive)
+    start = start.replaced("drive.rbf_centres", centres).replaced("drive.rbf_inputs", inputs)
+    return start.replaced("drive.rbf_widths", widths)
 
 
 def stored(fitted: Setup, context: Context) -> dict[str, Any]:
