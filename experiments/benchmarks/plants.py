@@ -144,10 +144,11 @@ class _ActuatedArm(ImperfectRig):
 
     Three actuators slide in guides along each segment, so each has one tension, which goes by its
     whole length. In softarm's model they are bonded to the body. They differ by up to 10% in
-    strength, and lie up to 5 degrees askew.
+    strength, and lie up to 5 degrees askew. Two pairs of hoses are swapped.
     """
 
     channels: int = 9
+    hoses: tuple[int, ...] = (0, 2, 1, 6, 4, 5, 3, 7, 8)  # the channel that feeds each actuator
     length: float  # of a segment [m]
     mass: float  # likewise [kg]
     axial: float  # E A [N]
@@ -184,7 +185,8 @@ class _ActuatedArm(ImperfectRig):
         extensions = (self._levers * self.arm.mean_strains()[:, None]).sum(-1)
         change, self._extensions = extensions - self._extensions, extensions
         # A force that is held is late by half a step, and a late spring undoes the damping.
-        tensions = self.tensions(pressures.reshape(3, 3), extensions + change / 2, change)
+        fed = pressures.take(self.hoses).reshape(3, 3)
+        tensions = self.tensions(fed, extensions + change / 2, change)
         return self.arm.push(-((self._strengths * tensions)[..., None] * self._levers).sum(1), dt)
 
 
