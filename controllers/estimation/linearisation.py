@@ -50,6 +50,7 @@ class Modes(NamedTuple):
     feedthrough: Array  # (6, channels), likewise
     motion: Array  # (3, M, n): z, z' and the force
     pose: Array  # (6, n)
+    participation: Array  # (M, M): from a change of the reduced coordinates to that of z
 
 
 class OperatingPoint(NamedTuple):
@@ -142,6 +143,7 @@ class FilterModel(NamedTuple):
             feedthrough=jacobian[controlled, count : count + channels],
             motion=jnp.stack([z, rate, modal.forcing @ inputs(effective)]),
             pose=static[controlled],
+            participation=modal.participation,
         )
         supply = supply._replace(drive=drive, effective=effective, retarded=retarded)
         return supply, modes, jnp.vstack(table)

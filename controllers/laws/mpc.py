@@ -17,12 +17,20 @@ from jax import Array
 
 from continuum.compiled import Packed
 from continuum.errors import ConvergenceError
-from continuum.models import Drive
+from continuum.inverse import solver_of
+from continuum.models import Drive, Model
 from continuum.precision import jit64
 from controllers.estimation.estimator import Estimate, Estimator
 from controllers.laws.base import Reference
 from controllers.laws.feedforward import Feedforward
-from controllers.laws.mpc_cost import KNOTS, STEPS, horizon_for, input_weights, quadratic
+from controllers.laws.mpc_cost import (
+    KNOTS,
+    STEPS,
+    PlannedChange,
+    horizon_for,
+    input_weights,
+    quadratic,
+)
 from controllers.motion.paths import interpolate
 from controllers.motion.planning import Plan
 from controllers.motion.scales import Scales
@@ -50,6 +58,7 @@ class MPC:
 
     def __init__(
         self,
+        rod: Model,
         scales: Scales,
         valves: Valves,
         dt: float,
@@ -61,6 +70,10 @@ class MPC:
         self._freedoms = scales.freedoms
         self._pointing = plan is not None and plan.directions is not None
         self._effective_plan = plan and _in_effective_pressures(plan, estimator.model.drive)
+        self._coordinates = None  # (knots, M) along the plan, where the actuators are not linear
+        if plan is not None and not rod.body.has_only_pistons:
+            poses = solver_of(rod).evaluate(rod.bounds.normalise(plan.pressures)).q
+            self._coordinates = poses @ np.asarray(estimator.model.rod.projection).T
         horizon = horizon_for(scales, valves.bounds, dt, pointing=self._pointing)
         self._quadratic = Packed(quadratic, (horizon, estimator.model))
         self._knot_times = np.asarray(horizon.times)
@@ -83,24 +96,39 @@ class MPC:
         """`learned` gives (n, 3) [m] to add to the targets at (n,) times."""
         if state is None or estimate.time > state.tried:
             then = Reference(reference.plan, estimate.time)
-            state = self._solved(state, then, estimate, self._aims(then, learned))
+            state = self._solved(state, then, estimate, *self._aims(then, learned))
         u = interpolate(reference.time + self._dt / 2, state.times, state.knots)
         return state, self._bounds.denormalise(u)
 
-    def _aims(self, reference: Reference, learned: Shifts | None) -> np.ndarray:
+    def _aims(
+        self, reference: Reference, learned: Shifts | None
+    ) -> tuple[np.ndarray, PlannedChange | None]:
         """(STEPS, outputs): where the linear arm would be under the plan's pressures.
 
-        Aiming there, and not at the targets, allows for the curve of the workspace ahead.
+        Aiming there, and not at the targets, allows for the curve of the workspace ahead. Where the
+        actuators are not linear, the cost finds the tip's motion from the planned change.
         """
         plan, times = self._effective_plan or reference.plan, reference.time + self._step_times
-        pressures, jacobian = plan.pressures_at(times), plan.jacobian_at(times[0])
-        aims = plan.target_at(times[0]) + (pressures[1:] - pressures[0]) @ jacobian.T
+        pressures, planned = plan.pressures_at(times), None
+        aims, rises = np.tile(plan.target_at(times[0]), (STEPS, 1)), pressures[1:] - pressures[0]
+        if self._coordinates is None:
+            aims += rises @ plan.jacobian_at(times[0]).T
+        else:
+            coordinates = interpolate(times, plan.times, self._coordinates)
+            planned = PlannedChange._make([coordinates[1:] - coordinates[0], rises])
         if learned:
             aims += learned(times[1:])
-        return np.hstack([aims, plan.direction_at(times[1:])]) if self._pointing else aims
+        if self._pointing:
+            aims = np.hstack([aims, plan.direction_at(times[1:])])
+        return aims, planned
 
     def _solved(
-        self, state: Solution | None, reference: Reference, estimate: Estimate, aims: np.ndarray
+        self,
+        state: Solution | None,
+        reference: Reference,
+        estimate: Estimate,
+        aims: np.ndarray,
+        planned: PlannedChange | None,
     ) -> Solution:
         """If no solution is found in time, the last one goes on."""
         now, last = reference.time, self._bounds.normalise(estimate.commands)
@@ -113,7 +141,8 @@ class MPC:
         start = estimate.modes, estimate.state, estimate.supply
         feedforward = self._feedforward.at(reference, self._knot_times)
         weight = input_weights(reference.jacobian() * self._bounds.span, self._freedoms)
-        hessian, gradient, shortfall = self._quadratic(start, knots, aims, feedforward, weight)
+        given = start, knots, aims, feedforward, weight, planned
+        hessian, gradient, shortfall = self._quadratic(*given)
         found, multipliers = self._solve(hessian, gradient, last, state.multipliers)
         if found is not None:
             knots[1:] = found

@@ -49,6 +49,13 @@ class Horizon(NamedTuple):
     effort: Array  # (1 + K, 1 + K): the cost of one channel's e at the knots, before R
 
 
+class PlannedChange(NamedTuple):
+    """How the plan's rest pose differs from its present one, at the end of each step."""
+
+    coordinates: Array  # (STEPS, M): the reduced ones [m]
+    pressures: Array  # (STEPS, C): the effective ones [Pa]
+
+
 def horizon_for(scales: Scales, bounds: Bounds, dt: float, *, pointing: bool) -> Horizon:
     """For a loop of period `dt` [s]. With `pointing`, the tip's direction counts too."""
     span = np.clip(max(_PERIODS * 2 * np.pi / scales.omega, _LAGS * scales.lag), *_SPANS)
@@ -85,14 +92,18 @@ def quadratic(
     aims: Array,
     feedforward: Array,
     input_weight: Array,
+    planned: PlannedChange | None = None,
 ) -> tuple[Array, Array, Array]:
     """The Hessian (K C, K C) of J in the free knots, its gradient at zero, and the shortfall.
 
     `knots` (1 + K, C) are the last solution, and `feedforward` [Pa] is at their times. `aims`
     (STEPS, O) are the wanted outputs, and `input_weight` is R. The shortfall is the last
-    solution's least error of the tip over the horizon's second half [m].
+    solution's least error of the tip over the horizon's second half [m]. The tip's aims move on
+    with any change that is `planned`.
     """
     horizon, model = constants
+    if planned is not None:
+        aims = aims.at[:, :3].add(planned_motion(start[0], planned, horizon.step))
     outputs, step_responses, gain = predict(horizon, model, start, knots)
     errors, departures = outputs - aims, knots - horizon.bounds.normalise(feedforward / gain)
     jacobian = jnp.einsum("nkl,loc->nokc", horizon.moves, step_responses * horizon.weights[:, None])
@@ -102,6 +113,21 @@ def quadratic(
     gradient += (horizon.effort[1:] @ departures @ input_weight).ravel()
     shortfall = jnp.linalg.norm(errors[STEPS // 2 :, :3], axis=1).min()
     return hessian, gradient - hessian @ knots[1:].ravel(), shortfall
+
+
+def planned_motion(modes: Modes, planned: PlannedChange, step: Array) -> Array:
+    """(STEPS, 3): the linear arm's tip while the true arm's follows the plan, from now [m].
+
+    A muscle's pull depends on its length, so the linear arm is not at rest in the plan's later
+    poses: it lacks the force omega^2 z - actuation p. Its response to that force is taken off.
+    """
+    z = planned.coordinates @ modes.participation.T
+    lacking = modes.omega_squared * z - planned.pressures @ modes.actuation.T
+    ramp = responses(modes.omega_squared, modes.damping, step * np.arange(STEPS + 1)[:, None])[2]
+    rises = jnp.diff(lacking, axis=0, prepend=0.0)
+    recent = jnp.where((_AGO >= 0)[..., None], rises[_AGO.clip(0)], 0.0)
+    moved = (recent * jnp.diff(ramp, axis=0) / step).sum(1)
+    return (z - moved) @ modes.output[:3].T + planned.pressures @ modes.feedthrough[:3].T
 
 
 def predict(horizon: Horizon, model: FilterModel, start: Start, knots: Array) -> tuple[Array, ...]:

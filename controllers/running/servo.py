@@ -110,7 +110,7 @@ class Servo(Commander):
         if law == "simple":
             self.law = Simple(arm, rod, plan, feedforward, valves.bounds, dt)
         elif law == "predictive":
-            mpc = MPC(scales, valves, dt, estimator, feedforward, whole_plan)
+            mpc = MPC(rod, scales, valves, dt, estimator, feedforward, whole_plan)
             mpc.step(None, Reference(plan, 0.0), at_rest)  # so it never compiles while air flows
             self.law = IterativeLearning(mpc, scales, self.path, learned) if learns else mpc
         self.state: Any = self.law.start()
