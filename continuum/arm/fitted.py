@@ -20,6 +20,7 @@ from continuum.files.schema import (
 
 MAX_LEAD = 0.25  # the most that a delay may be negative [s]
 MAX_SHARE = 0.8  # the most weight that creep or hysteresis may have
+MAX_FRICTION = 0.25  # with much more, a rise in pressure could weaken a muscle
 # Of the pressure law, as shares of `fitted_up_to`, or of `fitted_down_to` in a vacuum. Slack and
 # folds go in the first few percent.
 KNOTS = (0.0, 0.07, 0.18, 0.33, 0.5, 0.68, 0.85, 1.0)
@@ -158,7 +159,9 @@ class Calibration(Table):
     quick_creep_time: Lag = 0.0
     hysteresis: Share = 0.0  # the weight of the play operator, whose threshold follows
     hysteresis_width: Annotated[Pressure, Field(ge=0)] = 0.0
-    friction: Share = 0.0  # of the pressure, added to that threshold
+    # A braid's, as a share of the pressure, and the change of pressure over which it builds up.
+    friction: Annotated[float, Field(ge=0, le=MAX_FRICTION)] = 0.0
+    friction_width: Annotated[Pressure, Field(gt=0)] = 3e4
     fitted_up_to: Annotated[Pressure, Field(ge=0)] = 1e5
     fitted_down_to: Annotated[Pressure, Field(le=0)] = 0.0
     segments: tuple[SegmentFit, ...]

@@ -12,7 +12,7 @@ from continuum.arm.actuators import Bellows, Chambers, HelicalCavities, Muscles
 from continuum.arm.actuators.bellows import StoppedPiston
 from continuum.arm.actuators.mckibben import Braid
 from continuum.arm.description import Arm
-from continuum.arm.fitted import MAX_SHARE
+from continuum.arm.fitted import MAX_FRICTION
 from continuum.arm.section import GivenStiffness
 from continuum.arm.segment import Segment
 from continuum.calibration.declaration import (
@@ -30,7 +30,7 @@ from continuum.calibration.declaration import (
     array_module,
 )
 from continuum.calibration.remedies import FULL_RANGE, RAMPS, SAG, TOGETHER, TWIST
-from continuum.calibration.transforms import ANGLE, FACTOR, SHARE, to_digits
+from continuum.calibration.transforms import ANGLE, FACTOR, pressure, to_digits
 from continuum.mechanics.body import Body, body_of
 from continuum.precision import is_traced
 
@@ -128,8 +128,9 @@ def _across_gravity(context: Context) -> Terms:
 
 
 _WINDING = Tied(shared=0.15, segment=0.05)
-# Where theta is zero, a fifth of the pressure adds to the threshold.
-_FRICTION = SHARE._replace(value=lambda x, _: MAX_SHARE * expit(x - 1.1))
+# Where theta is zero, it is 5% of the pressure, and builds up over a fifth of the logged range.
+_FRICTION = Transform("", lambda x, _: MAX_FRICTION * expit(x - 1.4), to_digits(5))
+_FRICTION_WIDTH = pressure(lambda x: 0.2 * np.exp(x))
 
 OF_KINDS = [
     # Plates and tendons may all but stop an arm from stretching, so this prior is wide.
@@ -145,6 +146,9 @@ OF_KINDS = [
         combinations=_whole_rubber,
     ),
     Parameter("friction", Effect.MEMORY, _FRICTION, {TIMING: 1.5}, RAMPS, suits=_has(Muscles)),
+    Parameter(
+        "friction_width", Effect.MEMORY, _FRICTION_WIDTH, {TIMING: 0.8}, RAMPS, suits=_has(Muscles)
+    ),
     _of_actuators("fibre_angle", HelicalCavities, ANGLE, _WINDING, remedy=TWIST),
     _of_actuators("closed_length", Bellows, FACTOR, Tied(0.15, 0.05), suits=_can_close),
     Parameter(

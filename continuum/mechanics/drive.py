@@ -1,7 +1,8 @@
 """From commanded pressures to effective pressures: those that the mechanics sees.
 
 It is a block-oriented (Wiener) model. First come the effects of memory.py: the regulator's lag,
-the hose's lag, hysteresis, and two Kelvin-Voigt elements of creep. A static map follows:
+the hose's lag, hysteresis, any friction, and two Kelvin-Voigt elements of creep. A static map
+follows:
 
     g = p - offset
     f = law(g) exp(coupling g)
@@ -33,10 +34,11 @@ class DriveState(NamedTuple):
     play: Array  # the internal states of the hysteresis and of the two creep elements
     quick_creep: Array
     creep: Array
+    slip: memory.Slip | None  # of the friction, if there is any
 
 
 class Drive(NamedTuple):
-    """C is the number of channels. Shapes do not depend on the calibration, so code is shared."""
+    """C is the number of channels. Only one shape depends on the calibration, so code is shared."""
 
     regulator_lag: Array  # () [s]
     lag: Array  # (C,) of the hose [s]
@@ -45,8 +47,9 @@ class Drive(NamedTuple):
     swelling: Array  # (): `lag` goes as the law's slope to this power
     delay: Array  # () [s]: a shift of the whole response, so applied by `simulate`, not by a step
     hysteresis: Array  # (): the weight of the play operator
-    hysteresis_width: Array  # (): its threshold at zero pressure [Pa]
-    friction: Array  # (): the share of the pressure that adds to that threshold
+    hysteresis_width: Array  # (): its threshold [Pa]
+    friction: Array  # (): as a share of the pressure. Empty if there is none, to cost nothing
+    friction_width: Array  # () [Pa]
     creep: Array  # (): the weight of the slow Kelvin-Voigt element
     creep_time: Array  # () [s]
     quick_creep: Array  # (): the same for the fast one
@@ -104,7 +107,8 @@ class Drive(NamedTuple):
 
     def rest(self, pressures: Array) -> DriveState:
         """The state after holding (C,) pressures [Pa] for ever."""
-        return DriveState._make([pressures] * len(DriveState._fields))
+        slip = memory.Slip(pressures, pressures) if self.friction.size else None
+        return DriveState(pressures, pressures, pressures, pressures, pressures, slip)
 
     def step(self, state: DriveState, commands: Array, dt: Array) -> tuple[DriveState, Array]:
         """The state and the effective pressures after holding `commands` for `dt` > 0 seconds."""
@@ -122,22 +126,27 @@ class Drive(NamedTuple):
         lag = self.lag * self.law_slope(state.chamber) ** self.swelling * venting
         chamber = memory.first_order_lag(state.chamber, regulated, lag, dt)
         play, output = memory.play_operator(
-            state.play, chamber, self.hysteresis, self.hysteresis_width, self.friction
+            state.play, chamber, self.hysteresis, self.hysteresis_width
         )
+        if slip := state.slip:
+            slip, output = memory.dahl_friction(slip, output, self.friction, self.friction_width)
         quick, output = memory.kelvin_voigt(
             state.quick_creep, output, self.quick_creep, self.quick_creep_time, dt
         )
         slow, output = memory.kelvin_voigt(state.creep, output, self.creep, self.creep_time, dt)
-        return DriveState(regulated.end, chamber.end, play, quick, slow), output.end
+        return DriveState(regulated.end, chamber.end, play, quick, slow, slip), output.end
 
     def invert_memory(self, times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Chamber pressures (n, C) that creep and hysteresis turn into `wanted` [Pa], in NumPy."""
+        """Chamber pressures (n, C) that the later effects turn into `wanted` [Pa], in NumPy."""
         for weight, time in (
             (self.creep, self.creep_time),
             (self.quick_creep, self.quick_creep_time),
         ):
             wanted = memory.invert_kelvin_voigt(times, wanted, float(weight), float(time))
-        play = map(float, (self.hysteresis, self.hysteresis_width, self.friction))
+        if self.friction.size:
+            friction = float(self.friction), float(self.friction_width)
+            wanted = memory.invert_dahl_friction(wanted, *friction)
+        play = float(self.hysteresis), float(self.hysteresis_width)
         return memory.invert_play_operator(wanted, *play)
 
 
@@ -157,6 +166,7 @@ def drive_of(arm: Arm) -> Drive:
     values = dict(fit) | {
         "lag": [fit.lag * channel.slowness for channel in fit.channels],
         "delay": fit.regulator_delay + fit.delay,
+        "friction": fit.friction or [],
         "offset": [channel.offset for channel in fit.channels],
         "has_vacuum": (arm.bounds.lower < 0).any(),
         "slopes": np.reshape([channel.slopes for channel in fit.channels], knots),
