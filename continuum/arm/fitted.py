@@ -24,6 +24,8 @@ MAX_FRICTION = 0.25  # with much more, a rise in pressure could weaken a muscle
 # Of the pressure law, as shares of `fitted_up_to`, or of `fitted_down_to` in a vacuum. Slack and
 # folds go in the first few percent.
 KNOTS = (0.0, 0.07, 0.18, 0.33, 0.5, 0.68, 0.85, 1.0)
+# Of further play operators, as shares of the first one's threshold. They round its sharp knee.
+FINE_THRESHOLDS = (1 / 3, 1 / 10)
 RADIAL_BASES = 32  # the most Gaussians that the learned residual has
 BEND_TERMS = 5  # a bend sensor's weights for each segment: one on each low-order coordinate
 
@@ -159,6 +161,8 @@ class Calibration(Table):
     quick_creep_time: Lag = 0.0
     hysteresis: Share = 0.0  # the weight of the play operator, whose threshold follows
     hysteresis_width: Annotated[Pressure, Field(ge=0)] = 0.0
+    # The weights of the further ones.
+    fine_hysteresis: Annotated[tuple[Share, ...], Field(max_length=len(FINE_THRESHOLDS))] = ()
     # A braid's, as a share of the pressure, and the change of pressure over which it builds up.
     friction: Annotated[float, Field(ge=0, le=MAX_FRICTION)] = 0.0
     friction_width: Annotated[Pressure, Field(gt=0)] = 3e4

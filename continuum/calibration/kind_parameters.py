@@ -12,7 +12,7 @@ from continuum.arm.actuators import Bellows, Chambers, HelicalCavities, Muscles
 from continuum.arm.actuators.bellows import StoppedPiston
 from continuum.arm.actuators.mckibben import Braid
 from continuum.arm.description import Arm
-from continuum.arm.fitted import MAX_FRICTION
+from continuum.arm.fitted import FINE_THRESHOLDS, MAX_FRICTION
 from continuum.arm.section import GivenStiffness
 from continuum.arm.segment import Segment
 from continuum.calibration.declaration import (
@@ -30,7 +30,7 @@ from continuum.calibration.declaration import (
     array_module,
 )
 from continuum.calibration.remedies import FULL_RANGE, RAMPS, SAG, TOGETHER, TWIST
-from continuum.calibration.transforms import ANGLE, FACTOR, pressure, to_digits
+from continuum.calibration.transforms import ANGLE, FACTOR, SHARE, pressure, to_digits
 from continuum.mechanics.body import Body, body_of
 from continuum.precision import is_traced
 
@@ -45,6 +45,11 @@ def _has(kind: type[Chambers]) -> Callable[[Arm], bool]:
 
 def _can_close(arm: Arm) -> bool:
     return any(type(group.actuator) is StoppedPiston for group in body_of(arm).actuators)
+
+
+def _rubs(arm: Arm) -> bool:
+    """Whether it has braids, or folds and foam that a vacuum presses together."""
+    return _has(Muscles)(arm) or bool(arm.bounds.lower.any())
 
 
 def _is_built_up(segment: Segment) -> bool:
@@ -148,6 +153,18 @@ OF_KINDS = [
     Parameter("friction", Effect.MEMORY, _FRICTION, {TIMING: 1.5}, RAMPS, suits=_has(Muscles)),
     Parameter(
         "friction_width", Effect.MEMORY, _FRICTION_WIDTH, {TIMING: 0.8}, RAMPS, suits=_has(Muscles)
+    ),
+    # The knee of one play operator has harmonics that smooth hysteresis lacks. A controller that
+    # makes up for them shakes the arm at its natural frequency.
+    Parameter(
+        "fine_hysteresis",
+        Effect.MEMORY,
+        SHARE,
+        {TIMING: 1.2},
+        RAMPS,
+        shape=(len(FINE_THRESHOLDS),),
+        labels=("1", "2"),
+        suits=_rubs,
     ),
     _of_actuators("fibre_angle", HelicalCavities, ANGLE, _WINDING, remedy=TWIST),
     _of_actuators("closed_length", Bellows, FACTOR, Tied(0.15, 0.05), suits=_can_close),

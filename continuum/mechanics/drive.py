@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 
 from continuum.arm.description import Arm
-from continuum.arm.fitted import KNOTS, RADIAL_BASES
+from continuum.arm.fitted import FINE_THRESHOLDS, KNOTS, RADIAL_BASES
 from continuum.mechanics import memory
 from continuum.precision import in_float64
 
@@ -31,14 +31,14 @@ class DriveState(NamedTuple):
 
     regulated: Array  # at the regulator's outlet
     chamber: Array
-    play: Array  # the internal states of the hysteresis and of the two creep elements
+    plays: tuple[Array, ...]  # the internal states of the hysteresis and of the two creep elements
     quick_creep: Array
     creep: Array
     slip: memory.Slip | None  # of the friction, if there is any
 
 
 class Drive(NamedTuple):
-    """C is the number of channels. Only one shape depends on the calibration, so code is shared."""
+    """C is the number of channels. Few shapes depend on the calibration, so code is shared."""
 
     regulator_lag: Array  # () [s]
     lag: Array  # (C,) of the hose [s]
@@ -48,6 +48,7 @@ class Drive(NamedTuple):
     delay: Array  # () [s]: a shift of the whole response, so applied by `simulate`, not by a step
     hysteresis: Array  # (): the weight of the play operator
     hysteresis_width: Array  # (): its threshold [Pa]
+    fine_hysteresis: Array  # (0 to 2,): the weights of narrower ones, in series with it
     friction: Array  # (): as a share of the pressure. Empty if there is none, to cost nothing
     friction_width: Array  # () [Pa]
     creep: Array  # (): the weight of the slow Kelvin-Voigt element
@@ -108,7 +109,14 @@ class Drive(NamedTuple):
     def rest(self, pressures: Array) -> DriveState:
         """The state after holding (C,) pressures [Pa] for ever."""
         slip = memory.Slip(pressures, pressures) if self.friction.size else None
-        return DriveState(pressures, pressures, pressures, pressures, pressures, slip)
+        plays = (pressures,) * (1 + len(self.fine_hysteresis))
+        return DriveState(pressures, pressures, plays, pressures, pressures, slip)
+
+    def _play_operators(self) -> list[tuple[Array, Array]]:
+        """Each one's weight and threshold [Pa], in the order that they act."""
+        pairs = zip(self.fine_hysteresis, FINE_THRESHOLDS, strict=False)
+        fine = [(weight, share * self.hysteresis_width) for weight, share in pairs]
+        return [(self.hysteresis, self.hysteresis_width), *fine]
 
     def step(self, state: DriveState, commands: Array, dt: Array) -> tuple[DriveState, Array]:
         """The state and the effective pressures after holding `commands` for `dt` > 0 seconds."""
@@ -125,16 +133,17 @@ class Drive(NamedTuple):
         venting = jnp.where((regulated.mean - state.chamber) * outward < 0, self.venting, 1.0)
         lag = self.lag * self.law_slope(state.chamber) ** self.swelling * venting
         chamber = memory.first_order_lag(state.chamber, regulated, lag, dt)
-        play, output = memory.play_operator(
-            state.play, chamber, self.hysteresis, self.hysteresis_width
-        )
+        output, plays = chamber, []
+        for before, operator in zip(state.plays, self._play_operators(), strict=True):
+            play, output = memory.play_operator(before, output, *operator)
+            plays.append(play)
         if slip := state.slip:
             slip, output = memory.dahl_friction(slip, output, self.friction, self.friction_width)
         quick, output = memory.kelvin_voigt(
             state.quick_creep, output, self.quick_creep, self.quick_creep_time, dt
         )
         slow, output = memory.kelvin_voigt(state.creep, output, self.creep, self.creep_time, dt)
-        return DriveState(regulated.end, chamber.end, play, quick, slow, slip), output.end
+        return DriveState(regulated.end, chamber.end, tuple(plays), quick, slow, slip), output.end
 
     def invert_memory(self, times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Chamber pressures (n, C) that the later effects turn into `wanted` [Pa], in NumPy."""
@@ -146,8 +155,9 @@ class Drive(NamedTuple):
         if self.friction.size:
             friction = float(self.friction), float(self.friction_width)
             wanted = memory.invert_dahl_friction(wanted, *friction)
-        play = float(self.hysteresis), float(self.hysteresis_width)
-        return memory.invert_play_operator(wanted, *play)
+        for operator in reversed(self._play_operators()):
+            wanted = memory.invert_play_operator(wanted, *map(float, operator))
+        return wanted
 
 
 def drive_of(arm: Arm) -> Drive:

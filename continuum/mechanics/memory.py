@@ -6,7 +6,7 @@
     creep        T z' = x - z,               y = x + w (z - x)
 
 x is the input and y the output, z an internal state, w a weight and r a width. The hysteresis is a
-Prandtl-Ishlinskii model with one play operator (Encyclopedia of Mathematics, Hysteron). The
+Prandtl-Ishlinskii model of play operators in series (Encyclopedia of Mathematics, Hysteron). The
 friction is Dahl's model (Altair manual, Friction Formulation) for a muscle's braid: the pressure is
 the normal load, and its change stands for the sliding. The creep is a spring in series with one
 Kelvin-Voigt element (MOOSE, GeneralizedKelvinVoigtBase).
