@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 from scipy.spatial.transform import Rotation
 
 import continuum
@@ -38,6 +39,23 @@ def test_the_modal_responses_solve_their_equation(float64):
         np.testing.assert_allclose(
             linearisation.responses(omega_squared, damping, 0.13), exact, 1e-6
         )
+
+
+def test_the_planned_motion_leaves_out_the_response_to_the_force_that_is_lacking(float64):
+    random, times = np.random.default_rng(0), 0.02 * np.arange(mpc_cost.STEPS + 1)
+    omega_squared, damping = np.array([150.0, 900.0]), np.array([2.0, 70.0])
+    shapes = (2, 3), (6, 2), (6, 3), (2, 2), (len(times), 2), (len(times), 3)
+    actuation, output, feedthrough, participation, q, p = map(random.standard_normal, shapes)
+    q[0], p[0] = 0, 0
+    z = q @ participation.T
+    for mode, force in enumerate((omega_squared * z - p @ actuation.T).T):
+        system = [1], [1, damping[mode], omega_squared[mode]]
+        z[:, mode] -= scipy.signal.lsim(system, force, times)[1]
+    modes = linearisation.Modes(
+        omega_squared, damping, actuation, output, feedthrough, None, None, participation
+    )
+    found = jax.jit(mpc_cost.planned_motion)(modes, mpc_cost.PlannedChange(q[1:], p[1:]), 0.02)
+    np.testing.assert_allclose(found, (z @ output.T + p @ feedthrough.T)[1:, :3], atol=1e-6)
 
 
 def test_the_outputs_rates_are_those_of_their_interpolation():
