@@ -13,10 +13,12 @@ from scipy.spatial.transform import Rotation
 
 import continuum
 import fem
+from continuum.arm.actuators import PneuNet
 from continuum.arm.segment import Segment
-from fem.meshing import pneunet
+from fem.meshing import pneunet_step
 from fem.meshing.extrusion import FINENESS, Fineness, mesh_segment
 from fem.meshing.mesh import RESOLUTIONS, SolidMesh
+from fem.solving.adaptivity import Accuracy
 from fem.solving.assembly import Rubber
 from fem.solving.continuation import from_rest
 from fem.solving.membranes import Winding
@@ -44,10 +46,15 @@ _BARE = {
     | {"fibres": False},
 }
 _FINGER = {  # FEM takes only the material and the pressure from it
-    "length": f"{pneunet.LENGTH} mm",
+    "length": f"{pneunet_step.FINGER.length} mm",
     "radius": "10 mm",
-    "material": pneunet.MATERIAL,
-    "chambers": {"count": 1, "radius": "4 mm", "offset": 0, "max_pressure": pneunet.MAX_PRESSURE},
+    "material": pneunet_step.MATERIAL,
+    "chambers": {
+        "count": 1,
+        "radius": "4 mm",
+        "offset": 0,
+        "max_pressure": pneunet_step.MAX_PRESSURE,
+    },
 }
 
 _TRAINING_ENDS = 37.0  # in the STIFF-FLOP log [s]
@@ -113,8 +120,8 @@ def refinement() -> None:
     """Three bodies at full pressure, each on two or three meshes, with their estimated errors."""
     actuator = continuum.load_arm(continuum.example_file("actuator"))
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "finger.step")).write_bytes(pneunet.pneunet_step())
-        cad = {"file": str(file), "base": [pneunet.HEIGHT / 2e3, 0, 0]}
+        (file := Path(folder, "finger.step")).write_bytes(pneunet_step.pneunet_step())
+        cad = {"file": str(file), "base": [pneunet_step.FINGER.height / 2e3, 0, 0]}
         finger = continuum.Arm.model_validate(
             {"mount": "hanging", "segments": [_FINGER], "cad": cad}
         )
@@ -134,6 +141,32 @@ def refinement() -> None:
                     f"{found.unknowns} unknowns, {time.process_time() - start:.0f} s of CPU",
                     flush=True,
                 )
+
+
+def _degrees_curled(found: fem.Solution) -> float:
+    """The tip's turn about x, which may pass half a circle."""
+    tangents = found.backbone.rotations[:, :, 2]
+    return float(np.degrees(np.unwrap(np.arctan2(-tangents[:, 1], tangents[:, 2]))[-1]))
+
+
+def pneunet() -> None:
+    """The example PneuNet at full pressure, and again on a mesh 1.5 times finer each way."""
+    arm = continuum.load_arm(continuum.example_file("pneunet"))
+    chambers, start = arm.segments[0].chambers, time.process_time()
+    assert isinstance(chambers, PneuNet)
+    model = fem.model(arm)
+    found = model.solve(arm.limits)
+    assert found.mesh_error
+    print(
+        f"default: {_degrees_curled(found):.1f} deg, estimated error "
+        f"{found.mesh_error.relative:.1%}, penetration {found.penetration / chambers.wall:.2%} of "
+        f"the wall, {found.unknowns} unknowns, {time.process_time() - start:.0f} s of CPU",
+        flush=True,
+    )
+    model.accuracy = Accuracy(0.0, 0.0, found.unknowns + 1)  # so that it refines once more
+    finer = model.solve(arm.limits)
+    change = _degrees_curled(finer) / _degrees_curled(found) - 1
+    print(f"finer: {_degrees_curled(finer):.1f} deg, {change:+.1%}, {finer.unknowns} unknowns")
 
 
 def whole_arm() -> None:
@@ -195,6 +228,7 @@ def stiff_flop() -> None:
 
 if __name__ == "__main__":
     studies = {"trial": trial, "refinement": refinement, "arm": whole_arm, "stiff-flop": stiff_flop}
+    studies |= {"pneunet": pneunet}
     parser = argparse.ArgumentParser(prog="python -m fem.benchmarks")
     parser.add_argument("study", choices=studies)
     studies[parser.parse_args().study]()

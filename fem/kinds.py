@@ -8,8 +8,8 @@ from continuum.arm.description import Arm
 from continuum.arm.segment import Segment
 from continuum.errors import InputError
 
-_BUILT = (Cavities, HelicalCavities)
-_DRAWN = (*_BUILT, Bellows, PneuNet)  # with [cad], whose body has their shape
+_BUILT = (Cavities, HelicalCavities, PneuNet)
+_DRAWN = (*_BUILT, Bellows)  # with [cad], whose body has their shape
 _USE_THE_ROD = "Use the rod (--model rod)"
 
 
@@ -35,6 +35,12 @@ def _fault(segment: Segment, cad: Cad | None) -> str | None:
         return (
             "a 'spine' into a CAD body. Draw it as a body of the file, and give its material in "
             "[[cad.bodies]]."
+        )
+    layer = segment.limiting_layer
+    on_bottom = not layer or -math.sin(layer.angle) > abs(math.cos(layer.angle))
+    if isinstance(segment.chambers, PneuNet) and not (cad or on_bottom):
+        return (
+            'a limiting layer across a PneuNet\'s slots. Put it on the bottom: angle = "-90 deg".'
         )
     if any(segment.rest_bend):
         return f"a 'rest_bend'. {_USE_THE_ROD}, or remove that key to solve the arm straight."

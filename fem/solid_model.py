@@ -11,9 +11,17 @@ from continuum.poses import Backbone, as_force, rotation_matrix
 from fem.fit_checks import check_answer, check_fit
 from fem.meshing.mesh import surface_samples
 from fem.solution import InstabilityError, Solution
-from fem.solving.adaptivity import ACCURACIES, COARSE_WARNING, TOLERANCE, Refined, refined
+from fem.solving.adaptivity import (
+    ACCURACIES,
+    COARSE_WARNING,
+    TOLERANCE,
+    Refined,
+    first_tolerance,
+    refined,
+)
 from fem.solving.assembly import stretch_and_stress
 from fem.solving.continuation import Reached, follow
+from fem.solving.mirror import solid_for
 from fem.solving.solid import Loads, Solid, State
 from fem.specimen import Loading, feeding_channels, heights_of, mesh_of, rubbers_of
 
@@ -34,12 +42,12 @@ class SolidModel:
         check_fit(arm)
         self.arm, self.limits, self.bounds = arm, arm.limits, arm.bounds
         self.mesh = mesh_of(arm, mesh)
-        self._accuracy = ACCURACIES[mesh]
-        if not self._accuracy:
+        self.accuracy = ACCURACIES[mesh]
+        if not self.accuracy:
             warn(COARSE_WARNING)
-        self._solid = Solid(self.mesh, rubbers_of(arm))
         self._rotation = rotation_matrix(arm.fit.rotation)
         self._loading = Loading(arm, self._rotation.T @ self._force)
+        self._solid = solid_for(self.mesh, rubbers_of(arm), self._loading.loads(self.bounds.span))
         unloaded = Loads(np.zeros(len(arm.chamber_segments)))
         self._reached = Reached(self._solid.at_rest(), unloaded, 1.0)
         self._factorised = False
@@ -76,9 +84,9 @@ class SolidModel:
             raise InputError(f"the arm needs {len(self.limits)} finite pressures, not {wanted}.")
         if (np.abs(self.bounds.normalise(wanted) - 0.5) > 0.52).any():
             warn(f"the pressures {wanted / 1e3} kPa are outside the arm's limits.")
-        end, first_part = self._loading.loads(wanted), 0.5 if self._accuracy else 1.0
+        end, first_part = self._loading.loads(wanted), 0.5 if self.accuracy else 1.0
         reached = self._follow(end, lambda share: progress(first_part * share))
-        found = refined(self._solid, reached, self._accuracy, lambda done: progress((1 + done) / 2))
+        found = refined(self._solid, reached, self.accuracy, lambda done: progress((1 + done) / 2))
         reached, error = found.reached, found.error
         held = wanted if reached.load_factor == 1 else self._loading.pressures(reached.loads)
         solution = self._describe(found, held)
@@ -101,7 +109,8 @@ class SolidModel:
         if not self._factorised:  # the first solve, or the last was interrupted
             self._solid.factorise(state, start)
         self._factorised = False
-        self._reached = follow(self._solid, state, start, end, progress)
+        tolerance = first_tolerance(self.mesh, self.accuracy)
+        self._reached = follow(self._solid, state, start, end, progress, last_tolerance=tolerance)
         # The solver's last tangent is an earlier iterate's, or a failed step's. The sensitivities
         # and the next solve need this state's own.
         self._solid.factorise(*self._reached[:2])

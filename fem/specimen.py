@@ -6,7 +6,7 @@ Each fitted number does here what it does in the rod, so that the two models des
 import numpy as np
 import scipy.optimize
 
-from continuum.arm.actuators import Cavities, HelicalCavities
+from continuum.arm.actuators import Cavities, HelicalCavities, PneuNet
 from continuum.arm.composite import section_properties
 from continuum.arm.description import Arm
 from continuum.arm.fitted import SegmentFit
@@ -20,6 +20,9 @@ from fem.solving.assembly import Rubber
 from fem.solving.membranes import Winding
 from fem.solving.solid import Loads
 
+# A PneuNet's walls are one cell thick, and bend. The usual local bulk modulus would stiffen them.
+_PNEUNET_LOCAL_BULK = 0.5
+
 
 def rubbers_of(arm: Arm) -> list[Rubber]:
     """As `SolidMesh.cell_rubbers` counts them. A segment's fit scales all that it is made of."""
@@ -27,9 +30,10 @@ def rubbers_of(arm: Arm) -> list[Rubber]:
     for segment, fit, windings in zip(arm.chain, fits, _windings(arm), strict=True):
         layer = fit.stiffness * segment.limiting_layer.stiffness if segment.limiting_layer else 0.0
         taper = 1.0 if arm.cad else segment.taper
-        own.append(
-            _rubber(segment.solid, fit)._replace(windings=windings, layer=layer, taper=taper)
-        )
+        rubber = _rubber(segment.solid, fit)._replace(windings=windings, layer=layer, taper=taper)
+        if isinstance(segment.chambers, PneuNet) and not arm.cad:
+            rubber = rubber._replace(local_bulk=_PNEUNET_LOCAL_BULK)
+        own.append(rubber)
     # Each further body has a material in every segment.
     others = []
     if arm.cad:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from continuum.arm.actuators import Cavities
+from continuum.arm.actuators import Cavities, PneuNet
 from continuum.arm.description import Arm
 from continuum.arm.segment import Segment
 from fem.meshing.extrusion_section import SOLID, SPINE, SectionMesh, mesh_section
@@ -23,6 +23,7 @@ from fem.meshing.mesh import (
     SolidMesh,
     surface_samples,
 )
+from fem.meshing.pneunet import mesh_pneunet
 
 _FINER = 1.5  # from one mesh to the next, in each direction
 
@@ -34,17 +35,18 @@ class Fineness(NamedTuple):
     first_layer: float  # in segment radii
     longest_layer: float
     more_edges: float = 1.0  # a factor on the edges, after thin walls have had their say
+    bricks: float = 1.0  # a factor on a PneuNet's, each way
 
     def finer(self) -> "Fineness":
         """For the next mesh of a refinement."""
-        edges, first, longest, more = self
-        return Fineness(edges, first / _FINER, longest / _FINER, more * _FINER)
+        edges, first, longest, more, bricks = self
+        return Fineness(edges, first / _FINER, longest / _FINER, more * _FINER, bricks)
 
 
 FINENESS = {
-    "coarse": Fineness(6, 0.3, 1.3),
+    "coarse": Fineness(6, 0.3, 1.3, bricks=0.85),
     "default": Fineness(8, 0.12, 0.75),
-    "fine": Fineness(12, 0.08, 0.5),
+    "fine": Fineness(12, 0.08, 0.5, bricks=1.25),
 }
 _GROWTH = 2.5  # from one layer to the next
 _LONGEST, _MOST_LAYERS = 6, 300  # radii; and a bound on the cost of a thread
@@ -86,6 +88,7 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
 
     # Fibres and layers need cells in line with them. On split cells they lock, and then wrinkle.
     lined = any(segment.limiting_layer or _wound(segment) for segment in arm.chain)
+    lined |= any(part.graded for part in parts)
     points = joined("points", np.outer(starts, [0, 0, 1]))
     for segment, part, first in zip(arm.chain, parts, first_nodes, strict=False):
         scales = 1 + (segment.taper - 1) * part.points[:, 2:] / segment.length
@@ -103,6 +106,8 @@ def mesh_arm(arm: Arm, fineness: Fineness) -> SolidMesh:
         layer=joined("layer", first_nodes),
         remesh=functools.partial(mesh_arm, arm, fineness.finer()) if lined else None,
         cell_bodies=np.concatenate([part.cell_rubbers for part in parts]),
+        graded=all(part.graded for part in parts),
+        mirror=None if any(p.mirror is None for p in parts) else joined("mirror", first_nodes),
     )
 
 
@@ -116,6 +121,8 @@ def mesh_segment(segment: Segment, fineness: Fineness, soft_end: float = 0.0) ->
 
     It ends in a rigid plate, or else in `soft_end` [m] of solid rubber.
     """
+    if isinstance(segment.chambers, PneuNet):
+        return mesh_pneunet(segment, fineness.bricks * fineness.more_edges)
     heights = _tapered_layers(segment, fineness)
     hollow_layers = len(heights) - 1
     if soft_end:

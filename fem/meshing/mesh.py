@@ -66,6 +66,8 @@ class SolidMesh:
     remesh: Callable[[], "SolidMesh"] | None = None
     # (m,): 0 in a segment's own material, and from 1 in any others that are bonded to it.
     cell_bodies: np.ndarray | None = None
+    graded: bool = False  # whether `remesh` shrinks cells at corners by the square of its factor
+    mirror: np.ndarray | None = None  # (n,): each node's image, if x = 0 is a plane of symmetry
 
     @property
     def segment_count(self) -> int:
@@ -103,16 +105,18 @@ class SolidMesh:
     def determinants(self, positions: np.ndarray) -> np.ndarray:
         """(m, 11): of the Jacobian of each cell, at its nodes and its centre [m^3]."""
         places = np.vstack([TETRAHEDRON_NODES, np.full(4, 0.25)])
-        derivatives = quadratic_shapes(places, TETRAHEDRON_EDGES)[1]
-        return np.linalg.det(np.einsum("mni,qnj->mqij", positions[self.cells], derivatives))
+        return inverted(self.derivatives(positions, places))[0]
+
+    def derivatives(self, field: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """(m, q, 3, 3): of a nodal field (n, 3) in each cell's coordinates, at (q, 4) places."""
+        shapes = quadratic_shapes(places, TETRAHEDRON_EDGES)[1]
+        return np.tensordot(field[self.cells], shapes, (1, 1)).swapaxes(1, 2)
 
     def gradients(self, field: np.ndarray) -> np.ndarray:
         """(m, 3, 3): the gradient of a nodal field (n, 3) in the unloaded body, at cell centres."""
-        derivatives = quadratic_shapes(np.full((1, 4), 0.25), TETRAHEDRON_EDGES)[1][0]
-        changed, plain = (
-            each[self.cells].swapaxes(1, 2) @ derivatives for each in (field, self.points)
-        )
-        return changed @ np.linalg.inv(plain)
+        centre = np.full((1, 4), 0.25)
+        changed, plain = (self.derivatives(each, centre)[:, 0] for each in (field, self.points))
+        return products(changed, inverted(plain)[1])
 
     def quality(self) -> float:
         """The worst scaled Jacobian: 1 if no cell is curved, 0 if one is about to fold."""
@@ -126,6 +130,23 @@ class SolidMesh:
                 f"the mesh has nearly folded cells (scaled Jacobian {quality:.2f}, under "
                 f"{LEAST_QUALITY}). Use a finer --mesh, or thicken the thinnest wall."
             )
+
+
+def inverted(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The determinants (...,) and inverses of (..., 3, 3) matrices. A singular one's is not finite.
+
+    By Cramer's rule, which is many times faster than LAPACK on matrices so small.
+    """
+    cofactors = np.cross(matrices[..., [1, 2, 0], :], matrices[..., [2, 0, 1], :])
+    determinants = np.einsum("...i,...i->...", matrices[..., 0, :], cofactors[..., 0, :])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return determinants, cofactors.swapaxes(-1, -2) / determinants[..., None, None]
+
+
+def products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of (..., 3, 3) matrices. The @ operator is slower, as it calls BLAS for each pair."""
+    a, b, c = (first[..., :, k, None] * second[..., None, k, :] for k in range(3))
+    return a + b + c
 
 
 def with_midsides(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

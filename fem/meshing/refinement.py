@@ -14,12 +14,14 @@ from fem.meshing.mesh import (
     TETRAHEDRON_EDGES,
     SolidMesh,
     find_faces,
+    inverted,
     quadratic_shapes,
     right_handed,
     with_midsides,
 )
 
 _CANDIDATES, _SHORT_LIST = 60, 12  # near cells that are tried, with repeats, to hold a point
+_STRAIGHT = 1e-12  # a mid-side node that is so near the middle is on a straight edge [m]
 
 
 def refine(mesh: SolidMesh, marked: np.ndarray) -> tuple[SolidMesh, scipy.sparse.csr_array]:
@@ -44,7 +46,12 @@ def _located(mesh: SolidMesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """The cell (n,) that holds each point, or nearly so, and the point's place in it (n, 4)."""
     nodes = mesh.points[mesh.cells]
     near = KDTree(nodes[:, 4:].reshape(-1, 3)).query(points, _CANDIDATES)[1] // 6
-    depths = [_barycentric(points, nodes[column, :4]).min(1) for column in near.T]
+    inverses = inverted(nodes[:, 1:4] - nodes[:, :1])[1]
+    alongs = (np.einsum("ni,nij->jn", points - nodes[c, 0], inverses[c]) for c in near.T)
+    depths = [np.minimum(along.min(0), 1 - along.sum(0)) for along in alongs]
+    if np.allclose(nodes[:, 4:], nodes[:, TETRAHEDRON_EDGES].mean(2), rtol=0, atol=_STRAIGHT):
+        cells = near[np.arange(len(points)), np.argmax(depths, axis=0)]
+        return cells, _barycentric(points, nodes[cells, :4])
     # Straight sides give only a short list. Newton's method finds the place in each curved cell.
     cells = np.take_along_axis(near, np.argsort(depths, axis=0)[-_SHORT_LIST:].T, axis=1).ravel()
     nodes, wanted = nodes[cells], points.repeat(_SHORT_LIST, axis=0)
@@ -52,7 +59,7 @@ def _located(mesh: SolidMesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
     for _ in range(3):
         values, derivatives = quadratic_shapes(places, TETRAHEDRON_EDGES)
         miss = wanted - np.einsum("nk,nki->ni", values, nodes)
-        step = _solved((nodes.swapaxes(1, 2) @ derivatives).swapaxes(1, 2), miss)
+        step = np.einsum("nij,nj->ni", inverted(nodes.swapaxes(1, 2) @ derivatives)[1], miss)
         places += np.column_stack([-step.sum(1), step])
     best = places.min(1).reshape(-1, _SHORT_LIST).argmax(1) + _SHORT_LIST * np.arange(len(points))
     return cells[best], places[best]
@@ -82,6 +89,7 @@ def _split(mesh: SolidMesh, marked: np.ndarray) -> tuple[SolidMesh, scipy.sparse
         cell_segments=mesh.cell_segments[parents],
         cell_bodies=None if mesh.cell_bodies is None else mesh.cell_bodies[parents],
         held=among(mesh.held),
+        mirror=None,
         plates=tuple(
             plate._replace(nodes=np.flatnonzero(among(np.isin(old_nodes, plate.nodes))))
             for plate in mesh.plates
@@ -123,15 +131,7 @@ def _bisected(mesh: SolidMesh, marked: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _barycentric(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """(n, 4): where each of (n, 3) points lies in its tetrahedron, of (n, 4, 3) corners."""
-    along = _solved(corners[:, 1:] - corners[:, :1], points - corners[:, 0])
+    along = np.einsum(
+        "ni,nij->nj", points - corners[:, 0], inverted(corners[:, 1:] - corners[:, :1])[1]
+    )
     return np.column_stack([1 - along.sum(1), along])
-
-
-def _solved(sides: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """(n, 3): each vector as a sum of its three `sides` (n, 3, 3).
-
-    By Cramer's rule, which is many times faster than LAPACK on systems so small.
-    """
-    normals = np.cross(sides[:, [1, 2, 0]], sides[:, [2, 0, 1]])
-    volumes = np.einsum("ni,ni->n", normals[:, 0], sides[:, 0])
-    return np.einsum("nki,ni->nk", normals, vectors) / volumes[:, None]

@@ -14,17 +14,17 @@ Each mesh starts from the equilibrium of the one before, so it takes only a few 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial.transform import Rotation
 
-from fem.meshing.mesh import TETRAHEDRON_EDGES, TETRAHEDRON_NODES, SolidMesh, quadratic_shapes
+from fem.meshing.mesh import TETRAHEDRON_NODES, SolidMesh, inverted, products
 from fem.meshing.refinement import refine
 from fem.solution import ErrorEstimate
-from fem.solving.continuation import Reached, contact_in, correct, from_rest
+from fem.solving.continuation import EXACT, Reached, contact_in, correct, from_rest
 from fem.solving.solid import Loads, Solid, State
 
 TOLERANCE = 0.03  # of the tip's motion. No answer with a larger estimate is given
@@ -33,12 +33,16 @@ _MARKED = 0.6  # cells are split, worst first, until they hold this share of the
 _LEAST_MARKED = 0.1  # of the cells, so that one more mesh is worth its solve
 _LEAST_SHARE = 0.5  # of the load, for an error that is judged there to stand for the whole load's
 _MOST_SOFTENING = 1.25  # of the arm from one mesh to the next, short of buckling or ballooning
-_NEWTON_TOLERANCE = 2e-4  # of the length, on the last correction. What is left is far smaller
+# Of the length, on the last correction. What is left is far smaller. Sharp corners leave a graded
+# mesh an error of a percent or two, and its iterations are dear.
+_NEWTON_TOLERANCE, _GRADED_TOLERANCE = 2e-4, 1e-3
+_SHORT_STEP = 0.7  # the most that one turns any cross-section [rad]
 
 _SAFETY = 1.25  # the usual factor on a Richardson estimate
 # The most of the error that a refinement is taken to leave. Split cells may gain almost nothing.
-# A mesh that is 1.5 times finer all over converges to first order at least.
-_MOST_RATIO, _MOST_RATIO_REMESHED = 0.95, 1 / 1.5
+# A mesh that is 1.5 times finer all over converges to first order at least, which is the rate
+# at a sharp inner corner. One that is graded toward its corners tends to second order, or 1 / 2.25.
+_MOST_RATIO, _MOST_RATIO_REMESHED, _MOST_RATIO_GRADED = 0.95, 1 / 1.5, 0.5
 _LEAST_MOTION = 0.02  # of the length: an arm that hardly moves is judged as if it moved this far
 
 
@@ -51,6 +55,7 @@ class Accuracy(NamedTuple):
     of_motion: float  # the aim, as a share of the tip's motion
     of_length: float  # and of the arm's length
     enough: int
+    once: bool = False  # refine once, with no estimate: for a graded mesh only
 
     def is_met(self, error: ErrorEstimate, solid: Solid) -> bool:
         """Whether refinement may stop at this solid, whose estimate is `error`."""
@@ -97,18 +102,18 @@ def refined(
     if not accuracy or reached.load_factor < 1:
         return Refined(solid, reached, None)
     loads, first_size = reached.loads, solid.size
+    tolerance = _GRADED_TOLERANCE if solid.mesh.graded else _NEWTON_TOLERANCE
     here, error = assess(solid, reached.state, loads), None
     while True:
-        mesh, prolongation = refine(solid.mesh, _marked(here.indicators))
-        finer = Solid(mesh, solid.rubbers, comm=solid.comm)
-        guess = finer.state_from(prolongation @ solid.nodal(reached.state), reached.state.rotations)
-        if solid.has_touched:
-            guess = finer.with_contacts(guess)
-        if mesh.remesh:
-            guess = _with_linear_tension(finer, guess, loads)
-        state, stable, _ = correct(finer, guess, loads, _NEWTON_TOLERANCE)
+        finer, prolongation = _finer(solid, here.indicators)
+        finer.has_touched |= solid.has_touched
+        for guess in _guesses(solid, reached, finer, prolongation):
+            state, stable, _ = correct(finer, guess, loads, tolerance)
+            if state and stable:
+                break
         if state and stable:
             further = Reached(state, loads, 1.0)
+            finer.last = (state, loads) if finer.mesh.graded else None
         elif error and error.relative <= TOLERANCE:
             break  # the aim is not worth the whole way from rest
         else:
@@ -123,17 +128,56 @@ def refined(
         if (contact := contact_in(finer, further.state)) is not None:
             reached, error = reached._replace(contact=contact), None
             break
+        if accuracy.once:
+            return Refined(finer, further, None)
 
         there = assess(finer, further.state, loads)
         # A straight column's tip says nothing of the mesh that holds it up, but its softness does.
-        steady = there.compliance < _MOST_SOFTENING * here.compliance
-        error = richardson_errors(here, there, mesh)[1]
+        # A graded mesh is fine from the start, and its softness jumps as points of contact let go.
+        steady = finer.mesh.graded or there.compliance < _MOST_SOFTENING * here.compliance
+        error = richardson_errors(here, there, finer.mesh)[1]
         solid, reached, here = finer, further, there
         if (steady and accuracy.is_met(error, solid)) or solid.size > MOST_UNKNOWNS:
+            if solid.mesh.graded:  # its last tangent is near enough
+                return Refined(solid, reached, error)
             break
         progress(math.log(solid.size / first_size) / math.log(MOST_UNKNOWNS / first_size))
     solid.factorise(reached.state, loads)
     return Refined(solid, reached, error)
+
+
+def first_tolerance(mesh: SolidMesh, accuracy: Accuracy | None) -> float:
+    """For `follow` on the starting mesh, whose answer may be only the next one's guess."""
+    return _GRADED_TOLERANCE if accuracy and mesh.graded else EXACT
+
+
+def _finer(solid: Solid, indicators: np.ndarray) -> tuple[Solid, scipy.sparse.csr_array]:
+    """The next solid, and the prolongation to it. One that is drawn afresh serves every load."""
+    if solid.finer:
+        return solid.finer
+    mesh, prolongation = refine(solid.mesh, _marked(indicators))
+    found = type(solid)(mesh, solid.rubbers, comm=solid.comm), prolongation
+    solid.finer = found if mesh.remesh else None
+    return found
+
+
+def _guesses(
+    solid: Solid, reached: Reached, finer: Solid, prolongation: scipy.sparse.csr_array
+) -> Iterator[State]:
+    """For the equilibrium of `finer`, best first.
+
+    A short step from its own last one knows which fibres are slack and which walls press.
+    """
+    last, finer.last = finer.last, None
+    if last:
+        step = finer.response(*last, reached.loads)
+        spins = finer.sections.spins(finer.positions(last[0]), finer.motion(step))
+        if np.linalg.norm(spins, axis=1).max() < _SHORT_STEP:
+            yield finer.moved(last[0], step)
+    guess = finer.state_from(prolongation @ solid.nodal(reached.state), reached.state.rotations)
+    if finer.has_touched:
+        guess = finer.with_contacts(guess)
+    yield _with_linear_tension(finer, guess, reached.loads) if finer.mesh.remesh else guess
 
 
 def _error_before_a_wrinkle(solid: Solid, finer: Solid, stopped: Reached) -> ErrorEstimate | None:
@@ -156,6 +200,8 @@ def _error_before_a_wrinkle(solid: Solid, finer: Solid, stopped: Reached) -> Err
 def _with_linear_tension(solid: Solid, state: State, loads: Loads) -> State:
     """Interpolation strains stiff fibres wildly, so the first tangent takes linear theory's."""
     rest, unloaded = solid.at_rest(), Loads(0 * loads.pressures)
+    if not any(rubber.windings for rubber in solid.rubbers):  # a layer's own tension is slight
+        return state._replace(before=rest.before, step=rest.step)
     solid.factorise(rest, unloaded)
     linear = solid.moved(rest, solid.response(rest, unloaded, loads), curved=False)
     return state._replace(before=linear.before, step=linear.step)
@@ -173,6 +219,7 @@ class Assessment(NamedTuple):
 
     tip: np.ndarray  # (3,) [m]
     rotation: Rotation  # there, with its twist
+    turn: float  # the sum of the turns from the base to there, which may pass half a circle [rad]
     compliance: float  # the most that a force on the tip moves it [m/N]
     indicators: np.ndarray  # (cells,)
 
@@ -180,25 +227,25 @@ class Assessment(NamedTuple):
 def assess(solid: Solid, state: State, loads: Loads) -> Assessment:
     """The tangent must be factorised at `state`, or near it."""
     mesh, positions = solid.mesh, solid.positions(state)
-    derivatives = quadratic_shapes(TETRAHEDRON_NODES, TETRAHEDRON_EDGES)[1]
-    jacobians = mesh.points[mesh.cells].swapaxes(1, 2)[:, None] @ derivatives
-    inverses = np.linalg.inv(jacobians)
+    determinants, inverses = inverted(mesh.derivatives(mesh.points, TETRAHEDRON_NODES))
 
     def gradients(field: np.ndarray) -> np.ndarray:
         """(cells, 10, 3, 3), at each cell's nodes."""
-        return field[mesh.cells].swapaxes(1, 2)[:, None] @ derivatives @ inverses
+        return products(mesh.derivatives(field, TETRAHEDRON_NODES), inverses)
 
     deformation = gradients(positions).swapaxes(2, 3)
-    primal = _recovery_error(mesh, deformation @ gradients(positions) / 2)
+    primal = _recovery_error(mesh, products(deformation, deformation.swapaxes(2, 3)) / 2)
     pushed = (loads._replace(tip_force=loads.tip_force + newton) for newton in np.eye(3))
     responses = [solid.motion(solid.response(state, loads, each)) for each in pushed]
-    dual = sum(_recovery_error(mesh, deformation @ gradients(motion)) for motion in responses)
+    dual = sum(_recovery_error(mesh, products(deformation, gradients(each))) for each in responses)
     moduli = np.array([rubber.shear_modulus for rubber in solid.rubbers])[mesh.cell_rubbers]
-    indicators = moduli * np.linalg.det(jacobians).mean(1) * np.sqrt(primal * dual)
+    indicators = moduli * determinants.mean(1) * np.sqrt(primal * dual)
 
-    (tip,), (rotation,) = solid.sections.poses(positions, np.array([mesh.length]))
+    axis, matrices = solid.sections.poses(positions, np.append(mesh.stations, mesh.length))
+    rotations = Rotation.from_matrix(matrices)
+    turn = np.linalg.norm((rotations[1:] * rotations[:-1].inv()).as_rotvec().sum(0))
     compliance = np.linalg.norm([solid.sections.centres(motion)[-1] for motion in responses], 2)
-    return Assessment(tip, Rotation.from_matrix(rotation), float(compliance), indicators)
+    return Assessment(axis[-1], rotations[-1], float(turn), float(compliance), indicators)
 
 
 def _recovery_error(mesh: SolidMesh, strains: np.ndarray) -> np.ndarray:
@@ -215,7 +262,8 @@ def richardson_errors(
 ) -> tuple[ErrorEstimate, ErrorEstimate]:
     """The estimated errors of a mesh and of its refinement, which is `mesh`."""
     before, after = float(coarse.indicators.sum()), float(fine.indicators.sum())
-    most = _MOST_RATIO_REMESHED if mesh.remesh else _MOST_RATIO
+    remeshed = _MOST_RATIO_GRADED if mesh.graded else _MOST_RATIO_REMESHED
+    most = remeshed if mesh.remesh else _MOST_RATIO
     ratio = min(after / before if before else 0.0, most)
     factor, length = _SAFETY / (1 - ratio), mesh.length
     shift = float(factor * np.linalg.norm(fine.tip - coarse.tip))
@@ -223,7 +271,7 @@ def richardson_errors(
     # An arc's tip moves by half its length for each radian, which makes turns and shifts alike.
     motion = max(
         float(np.linalg.norm(fine.tip - [0, 0, length])),
-        float(fine.rotation.magnitude()) * length / 2,
+        fine.turn * length / 2,
         _LEAST_MOTION * length,
     )
     whole = ErrorEstimate(shift, turn, float(max(shift, turn * length / 2) / motion))

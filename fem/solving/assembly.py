@@ -36,9 +36,6 @@ BULK_RATIO = 1e4
 Energy = Callable[[Any], Any]
 
 _WALL = 1
-# The pressure field holds the volume only on average. A little bulk stiffness at every point stops
-# cells from trading volume, which would look like buckling, and is too little to lock.
-_LOCAL_BULK_RATIO = 5.0
 _COMPILER = {"cffi_extra_compile_args": ["-O3", "-march=native", "-fno-math-errno"], "timeout": 45}
 _QUADRATURE = {"quadrature_degree": 4}
 
@@ -51,6 +48,9 @@ class Rubber(NamedTuple):
     windings: tuple[Winding, ...] = ()  # of its segment's chambers
     layer: float = 0.0  # lengthwise stiffness of the strain-limiting layer [N/m]
     taper: float = 1.0  # of its segment. Windings and the layer thin with the section
+    # k, in shear moduli. The pressure field holds the volume only on average. A little stiffness at
+    # every point stops cells from trading volume, which would look like buckling.
+    local_bulk: float = 5.0
 
     @property
     def shear_modulus(self) -> float:
@@ -201,6 +201,7 @@ class Assembly:
         constants = np.transpose([rubber.constants for rubber in rubbers])
         energy = energy or polynomial_energy([field(c) if c.any() else None for c in constants])
         shear = field([rubber.shear_modulus for rubber in rubbers])
+        local_bulk = field([rubber.local_bulk * rubber.shear_modulus for rubber in rubbers])
         dx = ufl.Measure("dx", self._domain, metadata=_QUADRATURE)
         displacement, hydrostatic = ufl.split(self._state)
         gradient = ufl.Identity(3) + ufl.grad(displacement)
@@ -214,7 +215,7 @@ class Assembly:
             energy(volume ** (-2 / 3) * gradient.T * gradient)
             - hydrostatic * (volume - 1)
             - hydrostatic**2 / (2 * BULK_RATIO * shear)
-            + _LOCAL_BULK_RATIO * shear / 2 * ufl.ln(volume) ** 2
+            + local_bulk / 2 * ufl.ln(volume) ** 2
             - ufl.dot(weight, displacement)
             - ufl.dot(self._active_stress, place) * stretch
             # A small prestrain e changes the uniaxial energy W by -e W'. This is W' over E.
@@ -229,14 +230,16 @@ class Assembly:
     def load(
         self,
         unknowns: np.ndarray,
+        slack: np.ndarray | None,
         pressures: np.ndarray,
         gravity: np.ndarray,
         active_stress: np.ndarray,
         prestress: np.ndarray,
     ) -> None:
-        """Set the state and the loads, which are as in `Loads`."""
+        """Set the state and the loads, which are as in `State` and `Loads`."""
         self._state.x.array[:] = unknowns[self._local]
         self._displacements = unknowns[self.node_unknowns]
+        self._slack = self.slack(unknowns, 0 * unknowns) if slack is None else slack
         self._pressure.x.array[:] = np.append(pressures, 0.0)[self._cell_chambers]
         self._gravity.value = gravity
         # Along a taper, a push keeps its stress at each point of the section, and a bend its slope.
@@ -255,8 +258,12 @@ class Assembly:
         self.comm.Allreduce(MPI.IN_PLACE, whole, MPI.SUM)
         places = self.node_unknowns[self._membranes.faces].ravel()
         return whole + np.bincount(
-            places, self._membranes.forces(self._displacements).ravel(), self.size
+            places, self._membranes.forces(self._displacements, self._slack).ravel(), self.size
         )
+
+    def slack(self, before: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Which fibres a `step` from the unknowns `before` leaves slack."""
+        return self._membranes.slack(before[self.node_unknowns], step[self.node_unknowns])
 
     def tangent(self, before: np.ndarray, step: np.ndarray) -> Any:
         """A PETSc matrix, which the next call overwrites. `step` led here from `before`."""
@@ -268,7 +275,9 @@ class Assembly:
             matrix = self._bonded = matrix.ptap(self._bond, result=self._bonded)
         places = nodes[self._membranes.faces].reshape(-1, 18).astype(PETSc.IntType)
         if len(places) and self.comm.rank == 0:
-            blocks = self._membranes.tangents(self._displacements, before[nodes], step[nodes])
+            blocks = self._membranes.tangents(
+                self._displacements, self._slack, before[nodes], step[nodes]
+            )
             matrix.setValuesRCV(places, places, blocks.reshape(len(places), -1), addv=True)
         matrix.assemble()
         return matrix

@@ -21,9 +21,9 @@ import scipy.sparse
 from fem.meshing.mesh import TRIANGLE_EDGES, SolidMesh, quadratic_shapes
 from fem.solving.contact_search import Pairs, Surface, dual_basis
 
-_PENALTY = 50.0  # C
-_DIVISIONS = 4  # of each edge, between the points that press
-_MEASURED_DIVISIONS = 7  # and between those that measure the penetration, most of which do not
+# C; the divisions of each edge between the points that press; and between those that measure the
+# penetration, most of which do not. A graded mesh keeps wide cells, as high as its walls are thick.
+_SETTINGS, _GRADED_SETTINGS = (50.0, 4, 7), (150.0, 6, 10)
 _NEARLY_LOST = 0.8  # of the search's reach
 
 _AT_CORNERS = quadratic_shapes(np.eye(3), TRIANGLE_EDGES)[1]
@@ -52,6 +52,8 @@ class Contact:
         """`moduli` (cells,) are the shear moduli [Pa]."""
         self.surface = Surface(mesh)
         self._moduli = moduli[self.surface.cells]
+        settings = _GRADED_SETTINGS if mesh.graded else _SETTINGS
+        self._penalty, self._divisions, self._measured_divisions = settings
 
     def find(
         self,
@@ -60,10 +62,10 @@ class Contact:
         motion: np.ndarray | None = None,
     ) -> Contacts | None:
         """None if no walls are near. A step's linear `motion` [m] led here from `before`."""
-        pairs = self.surface.pairs(positions, _DIVISIONS, before.pairs if before else None)
+        pairs = self.surface.pairs(positions, self._divisions, before.pairs if before else None)
         if not len(pairs.points):
             return None
-        interpolation = self.surface.lattice(_DIVISIONS).interpolation
+        interpolation = self.surface.lattice(self._divisions).interpolation
         aimed = np.full(interpolation.shape[0], np.nan)
         if before and motion is not None:
             gaps = before.pairs.gaps + (before.offsets @ motion * before.pairs.normals).sum(1)
@@ -81,7 +83,7 @@ class Contact:
 
     def penetration(self, positions: np.ndarray) -> float:
         """The farthest that any wall lies inside another [m]."""
-        return float((-self.surface.pairs(positions, _MEASURED_DIVISIONS).gaps).max(initial=0))
+        return float((-self.surface.pairs(positions, self._measured_divisions).gaps).max(initial=0))
 
     def forces(self, contacts: Contacts, pressures: np.ndarray) -> np.ndarray:
         """The potential's gradient [N], under (chambers,) pressures [Pa]."""
@@ -139,12 +141,12 @@ class Contact:
         """(k,): k A / 2, or zero where a point is not pressed [N/m]."""
         for_modulus, for_pressure = self._weights[:, contacts.pairs.points]
         most = np.abs(pressures).max(initial=0)
-        return _PENALTY * (for_modulus + 2 * most * for_pressure) / 2 * contacts.pressed
+        return self._penalty * (for_modulus + 2 * most * for_pressure) / 2 * contacts.pressed
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
         """(2, P): mu A / h, and A / h. Each face shares its area evenly between its points."""
-        points = self.surface.lattice(_DIVISIONS).on_faces
+        points = self.surface.lattice(self._divisions).on_faces
         shares = self.surface.areas / self.surface.heights / points.shape[1]
         by_face = self._moduli * shares, shares
         return np.array([np.bincount(points.ravel(), w.repeat(points.shape[1])) for w in by_face])

@@ -31,6 +31,10 @@ _BEHIND = 0.05  # the sine of the least angle by which one face lies behind anot
 _TRIED, _PAIRED, _KEPT = 0.3, 0.02, 0.05
 _PROJECTION_STEPS = 4
 
+_U, _V = np.vstack([np.eye(3), np.eye(3)[TRIANGLE_EDGES].mean(1)])[:, 1:].T  # of a face's nodes
+# From the values at those nodes to the coefficients of 1, u, v, u^2, u v and v^2.
+_MONOMIALS = np.linalg.inv(np.column_stack([_U**0, _U, _V, _U**2, _U * _V, _V**2]))
+
 
 class Lattice(NamedTuple):
     """P points, spread evenly over a surface's faces, their edges and their corners."""
@@ -195,17 +199,24 @@ def _projected(
     points: np.ndarray, nodes: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From rough `places`, the nearest to (k, 3) points on (k, 6, 3) faces; normals; and gaps."""
+    # As polynomials in u and v, each coefficient (3, k). This is most of a search's time.
+    origin, by_u, by_v, by_uu, by_uv, by_vv = np.tensordot(_MONOMIALS, nodes.T, (1, 1))
+    targets, (u, v) = points.T - origin, places[:, 1:].T
     for step in range(_PROJECTION_STEPS + 1):
-        values, derivatives = quadratic_shapes(places, TRIANGLE_EDGES)
-        tangents = nodes.swapaxes(1, 2) @ derivatives
-        misses = points - np.einsum("kn,kni->ki", values, nodes)
+        first, second = by_u + 2 * u * by_uu + v * by_uv, by_v + u * by_uv + 2 * v * by_vv
+        misses = targets - (u * (by_u + first) + v * (by_v + second)) / 2
         if step < _PROJECTION_STEPS:  # Gauss-Newton, kept near the face, where its shape is sound
-            along = places[:, 1:] + np.einsum("kai,ki->ka", dual_basis(tangents), misses)
-            along = along.clip(-_TRIED, 1 + _TRIED)
-            places = np.column_stack([1 - along.sum(1), along])
-    normals = np.cross(tangents[..., 0], tangents[..., 1])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    return places, normals, np.einsum("ki,ki->k", misses, normals)
+            a, b, c = _dots(first, first), _dots(first, second), _dots(second, second)
+            along, across = np.array([_dots(first, misses), _dots(second, misses)]) / (a * c - b**2)
+            u = (u + c * along - b * across).clip(-_TRIED, 1 + _TRIED)
+            v = (v + a * across - b * along).clip(-_TRIED, 1 + _TRIED)
+    normals = np.cross(first, second, axis=0)
+    normals /= np.sqrt(_dots(normals, normals))
+    return np.column_stack([1 - u - v, u, v]), normals.T, _dots(misses, normals)
+
+
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("ik,ik->k", first, second)
 
 
 def _overlapping(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -28,7 +28,12 @@ class CrossSections:
         self.shares = scipy.sparse.csr_array(
             (np.append(below + 1 - place, place - below), (nodes, np.append(below, below + 1)))
         )
-        weights = self.shares.T * volumes
+        weights = scipy.sparse.coo_array(self.shares.T * volumes)
+        # A station on a rigid plate moves with that alone.
+        rigid = np.zeros(len(place), dtype=bool)
+        for plate in mesh.plates:
+            rigid[plate.nodes] = True
+        weights.data *= rigid[weights.col] | ~np.isin(weights.row, place[rigid])
         self.weights = scipy.sparse.csr_array(weights / weights.sum(1)[:, None])
 
     def centres(self, values: np.ndarray) -> np.ndarray:

@@ -42,9 +42,9 @@ class _Families(NamedTuple):
     faces: np.ndarray  # (f, 6)
     stiffness: np.ndarray  # (f,) [N/m]
     angles: np.ndarray  # (f,) from the hoop [rad]
-    # (f,): the share of that stiffness in compression. A membrane that resists it wrinkles once the
-    # cells are small enough, and tends to one that goes slack (tension-field theory).
-    squeezed: np.ndarray
+    # (f,): whether they resist compression. A membrane that does wrinkles once the cells are small
+    # enough, and tends to one that goes slack (tension-field theory).
+    rings: np.ndarray
     crossing: np.ndarray  # (f,): whether they run across the cells
 
 
@@ -55,10 +55,10 @@ def _families(mesh: SolidMesh, windings: Sequence[Winding], layers: np.ndarray) 
         return [faces, *(np.broadcast_to(value, len(faces)) for value in values)]
 
     # Only a mesh that is drawn afresh as it is refined has its cells in line with a layer.
-    found = [rows(_layer_of(mesh), layers, np.pi / 2, 0.0, mesh.remesh is None)]
+    found = [rows(_layer_of(mesh), layers, np.pi / 2, False, mesh.remesh is None)]
     for chamber, stiffness, angles, are_rings in windings:
         wall, share = mesh.walls[mesh.wall_chambers == chamber], stiffness / len(angles)
-        found += [rows(wall, share, angle, float(are_rings), angle != 0) for angle in angles]
+        found += [rows(wall, share, angle, are_rings, angle != 0) for angle in angles]
     return _Families._make(map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -83,7 +83,7 @@ class Membranes:
         surface, owners = mesh.surface()
         under_layer = owners[find_faces(_layer_of(mesh)[:, :3], surface)]
         families = _families(mesh, windings, layers[under_layer])
-        self.faces, self._squeezed = families.faces, families.squeezed[:, None]
+        self.faces, self._rings = families.faces, families.rings[:, None]
         cells = owners[find_faces(self.faces[:, :3], surface)]
         stiffness = families.stiffness * scales[cells]
 
@@ -107,26 +107,42 @@ class Membranes:
         means = self._weights / (self._weights.sum(1, keepdims=True) + np.finfo(float).tiny)
         self._blend = beta * np.eye(len(weights)) + (1 - beta) * means[:, None]  # (f, q, q)
 
-    def forces(self, displacements: np.ndarray) -> np.ndarray:
+    def forces(self, displacements: np.ndarray, slack: np.ndarray) -> np.ndarray:
         """(f, 6, 3): the energy's gradient in each face's nodes [N]."""
         stretches, directions = self._fibres(displacements)
-        return self._rates.swapaxes(1, 2) @ (self._tensions(stretches)[..., None] * directions)
+        tensions = self._tensions(stretches, slack)
+        return self._rates.swapaxes(1, 2) @ (tensions[..., None] * directions)
 
-    def tangents(self, now: np.ndarray, before: np.ndarray, step: np.ndarray) -> np.ndarray:
+    def tangents(
+        self, now: np.ndarray, slack: np.ndarray, before: np.ndarray, step: np.ndarray
+    ) -> np.ndarray:
         """(f, 18, 18) [N/m], at the displacements that a Newton `step` from `before` led to.
 
         They are inexact on purpose. A step's second-order error strains stiff fibres wildly, so the
         geometric term takes the tension that the step predicted to first order. That is the true
         tension once the steps have shrunk to nothing.
         """
-        (stretches, directions), (old, old_directions) = self._fibres(now), self._fibres(before)
-        predicted = old + (old_directions * (self._rates @ step[self.faces])).sum(-1)
-        geometric = (self._tensions(predicted) / stretches)[..., None]
+        stretches, directions = self._fibres(now)
+        # A fibre that was slack took no part in that step, which so predicts no tension in it.
+        predicted = np.where(self.slack(before, 0 * step), 1.0, self._predicted(before, step))
+        geometric = (self._tensions(predicted, slack) / stretches)[..., None]
         pulls = (self._rates[..., None] * directions[:, :, None]).reshape(*stretches.shape, 18)
-        blended, stiffness = self._blend @ pulls, self._stiffness(self._strains(stretches))
+        blended, stiffness = self._blend @ pulls, self._weights * ~slack
         blocks = blended.swapaxes(1, 2) @ (stiffness[..., None] * blended)
         blocks -= pulls.swapaxes(1, 2) @ (geometric * pulls)
         return blocks + np.kron(self._rates.swapaxes(1, 2) @ (geometric * self._rates), np.eye(3))
+
+    def slack(self, before: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """(f, q): where fibres have no stiffness, after a `step` from the displacements `before`.
+
+        It goes by the strain to first order, as the rest would pull every fibre taut.
+        """
+        return ~self._rings & (self._strains(self._predicted(before, step)) <= _TAUT)
+
+    def _predicted(self, before: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """The stretches (f, q), to first order in the step."""
+        stretches, directions = self._fibres(before)
+        return stretches + (directions * (self._rates @ step[self.faces])).sum(-1)
 
     def _fibres(self, displacements: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Their stretches (f, q), and their directions (f, q, 3)."""
@@ -137,13 +153,10 @@ class Membranes:
     def _strains(self, stretches: np.ndarray) -> np.ndarray:
         return np.einsum("fpq,fq->fp", self._blend, stretches - 1)
 
-    def _stiffness(self, strains: np.ndarray) -> np.ndarray:
-        return self._weights * np.where(strains > _TAUT, 1.0, self._squeezed)
-
-    def _tensions(self, stretches: np.ndarray) -> np.ndarray:
+    def _tensions(self, stretches: np.ndarray, slack: np.ndarray) -> np.ndarray:
         """(f, q): the energy's derivative in each stretch [N m]."""
-        strains = self._strains(stretches)
-        return np.einsum("fpq,fp->fq", self._blend, self._stiffness(strains) * strains)
+        pulls = self._weights * ~slack * self._strains(stretches)
+        return np.einsum("fpq,fp->fq", self._blend, pulls)
 
 
 def _directions(normals: np.ndarray, angles: np.ndarray) -> np.ndarray:

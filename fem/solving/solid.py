@@ -6,19 +6,18 @@ stiffness. Stability is read from the signs of its pivots (Sylvester's law of in
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from mpi4py import MPI
-from petsc4py import PETSc
 from scipy.spatial.transform import Rotation
 
 from fem.meshing.mesh import TETRAHEDRON_EDGES, SolidMesh
 from fem.solving.assembly import Assembly, Energy, Rubber
 from fem.solving.contact import Contact, Contacts
 from fem.solving.cross_sections import CrossSections
-from fem.solving.factorisation import Factorisation, csr_parts
+from fem.solving.factorisation import Factorisation, Tangent
 
 
 class Loads(NamedTuple):
@@ -49,6 +48,7 @@ class State(NamedTuple):
     before: np.ndarray  # the unknowns before the last step
     step: np.ndarray  # that step, as it was solved for
     contacts: Contacts | None = None  # None while no walls are near each other
+    slack: np.ndarray | None = None  # the fibres that the step left slack. None: as they now are
 
 
 def _skew(vectors: np.ndarray) -> np.ndarray:
@@ -72,6 +72,8 @@ def _geometric_stiffness(arms: np.ndarray, pulls: np.ndarray, followers: int) ->
 class Solid:
     """Its free motions are the rubber's free unknowns, then each plate's translation and spin."""
 
+    _assembly_kind: type[Assembly] = Assembly
+
     def __init__(
         self,
         mesh: SolidMesh,
@@ -81,21 +83,23 @@ class Solid:
     ) -> None:
         mesh.check()
         self.mesh, self.rubbers, self.sections, self.comm = mesh, rubbers, CrossSections(mesh), comm
-        self._assembly = Assembly(mesh, rubbers, energy, comm)
+        self._assembly = self._assembly_kind(mesh, rubbers, energy, comm)
         self._nodes, size = self._assembly.node_unknowns, self._assembly.size
         self._pressure_count = size - self._nodes.size
         bound = [self._nodes[mesh.held], *(self._nodes[p.nodes].ravel() for p in mesh.plates)]
         self._free = np.setdiff1d(np.arange(size), np.concatenate(bound))
         self.size = len(self._free) + 6 * len(mesh.plates)
         self._centres = [mesh.points[plate.nodes].mean(0) for plate in mesh.plates]
-        self._projector: Any = None  # `_expansion`, for PETSc
-        self._reduced: Any = None
         self._factorisation = Factorisation(comm)
         self.contact = Contact(
             mesh, np.array([r.shear_modulus for r in rubbers])[mesh.cell_rubbers]
         )
         # Until its walls first meet, only equilibria are searched for contact, and not every step.
         self.has_touched = False
+        # The next solid of a refinement and the prolongation to it, if they suit any load.
+        self.finer: tuple[Solid, scipy.sparse.csr_array] | None = None
+        # Where a refinement last left it, with its tangent still factorised.
+        self.last: tuple[State, Loads] | None = None
 
     def at_rest(self) -> State:
         """The undeformed state."""
@@ -146,8 +150,8 @@ class Solid:
         return np.concatenate([forces[self._free], *wrenches])
 
     def _forces(self, state: State, loads: Loads) -> np.ndarray:
-        stresses = loads.active_stress, loads.prestress
-        self._assembly.load(state.unknowns, loads.pressures, loads.gravity, *stresses)
+        on_rubber = loads.pressures, loads.gravity, loads.active_stress, loads.prestress
+        self._assembly.load(state.unknowns, state.slack, *on_rubber)
         forces = self._assembly.residual()
         if state.contacts:
             forces[self._nodes] += self.contact.forces(state.contacts, loads.pressures)
@@ -193,41 +197,35 @@ class Solid:
         Elsewhere an unbalanced moment on a plate makes it unsymmetric. `symmetric` reads only one
         triangle, which is inexact there on purpose: it is cheaper, and gives the pivots' signs.
         """
-        comm, forces = self._assembly.comm, self._forces(state, loads)
-        self._expand = self._expansion(state)
-        part = self._expand[self._assembly.owned]
-        csr = csr_parts(part)
-        sizes = (part.shape[0], self._assembly.size), (PETSc.DECIDE, self.size)
-        if self._projector is None:
-            self._projector = PETSc.Mat().createAIJ(sizes, csr=csr, comm=comm)
-        self._projector.setValuesCSR(*csr)
-        self._projector.assemble()
-        tangent = self._assembly.tangent(state.before, state.step)
-        self._reduced = tangent.ptap(self._projector, result=self._reduced)
-        for index in range(len(self.mesh.plates) if comm.rank == 0 else 0):
-            block = _geometric_stiffness(*self._plate_forces(state, loads, forces, index))
-            where = (len(self._free) + 6 * index + np.arange(6)).astype(PETSc.IntType)
-            self._reduced.setValues(where, where, block, addv=True)
-        self._reduced.assemble()
-        matrix = self._with_contact_stiffness(state, loads)
+        forces, self._expand = self._forces(state, loads), self._expansion(state)
+        plates = [
+            _geometric_stiffness(*self._plate_forces(state, loads, forces, index))
+            for index in range(len(self.mesh.plates))
+        ]
+        rubber = self._assembly.tangent(state.before, state.step)
+        self._tangent = Tangent(rubber, self._expand, np.array(plates))
+        if state.contacts and state.contacts.pressed.any():
+            self._tangent = self._with_contact(state, loads)
+        pivots = self._factorisation.factorise(self._tangent, symmetric=symmetric)
         # Each pressure unknown brings one negative pivot. One more is a way to lose energy.
-        return self._factorisation.factorise(matrix, symmetric=symmetric) == self._pressure_count
+        return pivots == self._pressure_count
 
-    def _with_contact_stiffness(self, state: State, loads: Loads) -> Any:
-        """The tangent on the free motions, as a PETSc matrix."""
-        if not ((contacts := state.contacts) and contacts.pressed.any()):
-            return self._reduced
-        moves = self._expand[self._nodes.ravel()]
+    def is_stable_sideways(self) -> bool:
+        """Whether it is stable in any motions that `factorise` left out. Here there are none."""
+        return True
+
+    def _with_contact(self, state: State, loads: Loads) -> Tangent:
+        contacts, moves = state.contacts, self._expand[self._nodes.ravel()]
+        assert contacts
 
         def room() -> scipy.sparse.csr_array:
-            by_node = scipy.sparse.kron(scipy.sparse.eye_array(len(self._nodes)), np.ones((1, 3)))
-            reaches = by_node.tocsr() @ scipy.sparse.csr_array(
-                (np.ones(moves.nnz), moves.indices, moves.indptr), moves.shape
-            )
+            entries = moves.tocoo()
+            places, shape = (entries.row // 3, entries.col), (len(self._nodes), self.size)
+            reaches = scipy.sparse.csr_array((np.ones(moves.nnz), places), shape)
             return reaches.T.tocsr() @ self.contact.couplings(contacts) @ reaches
 
         stiffness = self.contact.stiffness(contacts, loads.pressures, self.positions(state))
-        return self._factorisation.added(self._reduced, moves.T.tocsr() @ stiffness @ moves, room)
+        return self._tangent._replace(contact=moves.T.tocsr() @ stiffness @ moves, room=room)
 
     def solve(self, right_side: np.ndarray) -> np.ndarray:
         """(size,): the tangent's inverse times a (size,) vector, with the last factorisation."""
@@ -251,7 +249,8 @@ class Solid:
         unknowns[self._nodes] += curve
         rigid = step[len(self._free) :].reshape(-1, 2, 3)
         translations, rotations = state.translations + rigid[:, 0], state.rotations.copy()
-        after = State(unknowns, translations, rotations, state.unknowns, change)
+        slack = self._assembly.slack(state.unknowns, change)
+        after = State(unknowns, translations, rotations, state.unknowns, change, slack=slack)
         for index, plate in enumerate(self.mesh.plates):
             translations[index] += curve[plate.nodes].mean(0)
             rotations[index] = Rotation.from_rotvec(rigid[index, 1]).as_matrix() @ rotations[index]

@@ -13,7 +13,7 @@ import continuum
 import fem
 from continuum.errors import InputError
 from experiments.commands.modelling.cad import cad
-from fem.meshing import pneunet
+from fem.meshing import pneunet_step
 from fem.meshing.cad import mesh_cad, survey_file
 from fem.meshing.cad_file import MAX_MB
 from fem.meshing.mesh import LEAST_QUALITY, gmsh_session
@@ -64,14 +64,16 @@ def test_the_finger_is_found_however_it_lies(finger, tmp_path, capfd):
     cad(tmp_path / "arms" / "moved.toml", file, as_json=True)
     found, rotation = json.loads(capfd.readouterr().out), Rotation.from_rotvec(turn)
     assert [cavity["volume_ml"] for cavity in found["cavities"]] == pytest.approx([FINGER_ML])
-    assert found["length_mm"] == pytest.approx(pneunet.LENGTH)
-    assert found["base_mm"] == pytest.approx(rotation.apply([pneunet.HEIGHT / 2, 0, 0]) + shift)
+    assert found["length_mm"] == pytest.approx(pneunet_step.FINGER.length)
+    assert found["base_mm"] == pytest.approx(
+        rotation.apply([pneunet_step.FINGER.height / 2, 0, 0]) + shift
+    )
     assert found["axis"] == pytest.approx(rotation.apply([0, 0, 1]))
     assert found["x_direction"] == pytest.approx(rotation.apply([1, 0, 0]))
 
     mesh = mesh_cad(continuum.load_arm(tmp_path / "arms" / "moved.toml"), "coarse")
     assert (mesh.held[:, 2] == (mesh.points[:, 2] == 0)).all()
-    assert mesh.stations[[0, -1]] == pytest.approx([0, pneunet.LENGTH / 1e3])
+    assert mesh.stations[[0, -1]] == pytest.approx([0, pneunet_step.FINGER.length / 1e3])
     assert len(np.unique(mesh.cells)) == len(mesh.points)
 
 

@@ -42,5 +42,5 @@ def test_the_tangent_of_fibres_a_layer_and_rigid_plates(make_arm):
         miss = solid.motion(solid.solve(change) - step)
         return np.abs(miss).max() / np.abs(solid.motion(step)).max()
 
-    assert mismatch(bent._replace(before=bent.unknowns, step=0 * bent.step)) < 1e-6
+    assert mismatch(bent._replace(before=bent.unknowns, step=0 * bent.step, slack=None)) < 1e-6
     assert mismatch(bent) > 1e-3  # after a long step, the fibres take the predicted tension

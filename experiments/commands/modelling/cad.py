@@ -79,7 +79,7 @@ def cad(
     from continuum.arm.actuators.base import MAX_CHAMBERS
     from continuum.arm.segment import LimitingLayer
     from experiments.reports.solid import draw_survey
-    from fem.meshing import pneunet
+    from fem.meshing import pneunet_step
     from fem.meshing.cad import survey_file
     from fem.meshing.cad_survey import layer_faces
 
@@ -90,9 +90,9 @@ def cad(
     if output.suffix.lower() != ".toml":
         raise InputError(f"{output}: an arm file's name must end in .toml.")
     settings = _settings(
-        material or (pneunet.MATERIAL if example else "dragon-skin-30"),
+        material or (pneunet_step.MATERIAL if example else "dragon-skin-30"),
         min_pressure,
-        max_pressure or (f"{pneunet.MAX_PRESSURE} Pa" if example else "50 kPa"),
+        max_pressure or (f"{pneunet_step.MAX_PRESSURE} Pa" if example else "50 kPa"),
         mount,
     )
     chosen = [_body_choice(text) for text in body or ()]
@@ -104,7 +104,7 @@ def cad(
         file = output.with_suffix(".step")
         if os.path.lexists(file):
             raise InputError(f"{file}: exists already, and is kept. Choose another name with -o.")
-        write_atomically(file, pneunet.pneunet_step())
+        write_atomically(file, pneunet_step.pneunet_step())
 
     found = survey_file(file, scale, "default", flip=flip, labels=[label for label, _ in chosen])
     if len(found.cavities) > MAX_CHAMBERS:
