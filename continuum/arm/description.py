@@ -152,8 +152,14 @@ class Arm(Table):
         return self.model_copy(update={"calibration": None, "simulated_plant": None})
 
     def segment_alone(self, place: int) -> "Arm":
-        """The soft part at this place in the chain as an arm, with no weight and no calibration."""
-        segment = self.chain[place].model_copy(update={"repeat": 1, "cap": Cap()})
+        """The soft part at this place in the chain as an arm, with no weight and no calibration.
+
+        Each of its chambers has a hose of its own.
+        """
+        segment = self.chain[place]
+        tables = tuple(t.model_copy(update={"channels": None}) for t in segment.chamber_tables)
+        chambers = tables if isinstance(segment.chambers, tuple) else next(iter(tables), None)
+        segment = segment.model_copy(update={"repeat": 1, "cap": Cap(), "chambers": chambers})
         return Arm(mount="weightless", segments=(segment,), cad=self.cad)
 
     def kinds_of_segment(self) -> dict[str, list[int]]:

@@ -138,21 +138,6 @@ class Segment(Table):
         """Whether it has cavities with no fibres round them, which balloon."""
         return any(isinstance(each, Cavities) and not each.fibres for each in self.chamber_tables)
 
-    @property
-    def cavities(self) -> Cavities | None:
-        """Its chambers, for FEM and the surrogate. Raises InputError for a kind that they lack."""
-        if type(self.section) is not Round:
-            other = f"a section of kind '{self.section.kind}'"
-        elif self.taper != 1 or self.spine or any(self.rest_bend):
-            other = "a taper, a spine or a rest bend"
-        elif isinstance(self.chambers, tuple) or any(t.channels for t in self.chamber_tables):
-            other = "several tables of chambers, or shared hoses"
-        elif self.chambers is None or type(self.chambers) is Cavities:
-            return self.chambers
-        else:
-            other = f"chambers of kind '{self.chambers.kind}'"
-        raise InputError(f"FEM and the surrogate cannot model {other}. Use the rod.")
-
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         self._check_sizes()

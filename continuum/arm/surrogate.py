@@ -8,7 +8,9 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import Field
 
+from continuum.arm.actuators import Cavities, Chambers
 from continuum.arm.cad import Cad
+from continuum.arm.section import Round
 from continuum.arm.segment import Segment
 from continuum.errors import InputError
 from continuum.files.schema import Force, Length, Pressure, Table
@@ -29,6 +31,7 @@ class SegmentLaw(Table):
 
     fingerprint: str  # of the segment that was sampled
     max_pressure: Annotated[Pressure, Field(ge=0)]  # the valid range: in any chamber,
+    min_pressure: Annotated[Pressure, Field(le=0)] = 0.0
     max_force: Annotated[Force, Field(ge=0)]  # and on the segment's far end
     check: Check | None = None  # of that end, with the segment alone
     degree: Annotated[int, Field(ge=0, le=14)] = 0  # the least that the rod's strains need
@@ -60,10 +63,21 @@ def fingerprint(segment: Segment, cad: Cad | None) -> str:
     """
     facts: list[Any] = [segment.length, segment.outer_radius, segment.lumen]
     facts += [*segment.solid.constants, float(segment.solid.hyperelastic)]
-    if chambers := segment.cavities:
-        sector, fibres = chambers.sector, chambers.fibres * chambers.fibre_stiffness
-        facts += ["chambers", *chambers.directions, *chambers.extent, fibres]
-        facts += ["sector", sector.span] if sector else []
+    for chambers in segment.chamber_tables:
+        facts += ["chambers", *chambers.directions]
+        if type(chambers) is Cavities:
+            facts += [*chambers.extent, chambers.fibres * chambers.fibre_stiffness]
+            facts += ["sector", chambers.sector.span] if chambers.sector else []
+        else:
+            facts += _flattened(chamber_shape(chambers))
+    if type(segment.section) is not Round:
+        facts += ["section", *_flattened(dict(segment.section))]
+    if segment.taper != 1:
+        facts += ["taper", segment.taper]
+    if spine := segment.spine:
+        facts += ["spine", spine.radius, *spine.material.constants]
+    if any(segment.rest_bend):
+        facts += ["rest_bend", *segment.rest_bend]
     if layer := segment.limiting_layer:
         facts += ["layer", layer.angle, layer.span, layer.stiffness]
     if cad:
@@ -73,6 +87,21 @@ def fingerprint(segment: Segment, cad: Cad | None) -> str:
     # Rounded, so that the same size in another unit is the same segment.
     words = [fact if isinstance(fact, str) else f"{round(fact, 12) + 0.0:.6g}" for fact in facts]
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
+
+
+def chamber_shape(chambers: Chambers) -> dict[str, Any]:
+    """A table's kind and sizes, without its places, hoses and limits."""
+    shared = Chambers.model_fields.keys() - {"kind"}
+    return {key: value for key, value in chambers if key not in shared}
+
+
+def _flattened(value: Any) -> list[Any]:
+    """Its keys, words and numbers. Keys that are not set are left out, so new ones may be added."""
+    if isinstance(value, dict | Table):
+        value = sorted((key, each) for key, each in dict(value).items() if each is not None)
+    if isinstance(value, list | tuple):
+        return [fact for each in value for fact in _flattened(each)]
+    return [value]
 
 
 def _digest_of(file: str) -> str:

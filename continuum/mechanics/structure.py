@@ -25,7 +25,7 @@ class Structure(NamedTuple):
     lower: tuple[float, ...]  # the pressure bounds of each channel [Pa]
     upper: tuple[float, ...]
     time_step: float  # the longest step that keeps the motion accurate [s]
-    valid_range: tuple[float, ...] = ()  # for each channel: how far a surrogate was sampled [Pa]
+    valid_range: tuple[tuple[float, float], ...] = ()  # each channel's, as it was sampled [Pa]
 
     @property
     def length(self) -> float:

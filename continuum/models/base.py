@@ -156,12 +156,15 @@ class Model(abc.ABC):
 
     def warn_outside_valid_range(self, pressures: Any) -> None:
         """A surrogate holds only up to the pressures that it was sampled at."""
-        valid = self.structure.valid_range
-        if valid and (beyond := pressures > np.array(valid)).any():
-            channel = np.argwhere(beyond)[0, -1]
+        if not self.structure.valid_range:
+            return
+        lowest, highest = np.array(self.structure.valid_range).T
+        if (beyond := (pressures > highest) | (pressures < lowest)).any():
+            place = tuple(np.argwhere(beyond)[0])
+            channel, end = place[-1], highest if np.asarray(pressures)[place] > 0 else lowest
             warn(
                 f"channel {channel + 1} goes outside the surrogate's valid range, which ends at "
-                f"{valid[channel] / 1e3:.4g} kPa. The result is an extrapolation."
+                f"{end[channel] / 1e3:.4g} kPa. The result is an extrapolation."
             )
 
     @in_float64

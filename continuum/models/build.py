@@ -89,15 +89,18 @@ def _built(arm: Arm, kind: str, force: tuple[float, ...], refine: int) -> Model:
     return built
 
 
-def _valid_range(arm: Arm, laws: list[SegmentLaw]) -> tuple[float, ...]:
+def _valid_range(arm: Arm, laws: list[SegmentLaw]) -> tuple[tuple[float, float], ...]:
     """For each channel [Pa]. A softer or stronger arm than was sampled leaves that range sooner."""
     if not laws:
         return ()
-    homes, fit = arm.channel_segments[arm.hoses], arm.fit
-    return tuple(
-        _MARGIN * laws[home].max_pressure * fit.segments[home].stiffness / channel.strength
-        for home, channel in zip(homes, fit.channels, strict=True)
-    )
+    sampled = np.array([(law.min_pressure, law.max_pressure) for law in laws])
+    sampled = sampled + (_MARGIN - 1) * np.diff(sampled) * [-1, 1]
+    sampled *= [[fit.stiffness] for fit in arm.fit.segments]
+    ranges = []
+    for hose, channel in zip(arm.hoses, arm.fit.channels, strict=True):
+        fed = sampled[arm.chamber_segments[arm.chamber_channels == hose]] / channel.strength
+        ranges.append((float(fed[:, 0].max()), float(fed[:, 1].min())))
+    return tuple(ranges)
 
 
 def _warn_of_loads(arm: Arm, laws: list[SegmentLaw], tip_force: np.ndarray) -> None:

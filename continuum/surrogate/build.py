@@ -48,12 +48,13 @@ def _law(fingerprint: str, data: SegmentData, progress: Callable[[float], None])
             f"FEM found only {count} stable states of a segment, too few to learn from. Check with "
             "softarm fem that it bears its pressures and weight, or add --walks."
         )
-    trainer = Trainer(data.arm, data.pressure)
+    trainer = Trainer(data.arm, max(data.pressure, data.vacuum))
     theta = trainer.train(data.training, progress)
     linear, units = (_tidy(part[0]) for part in trainer.weights(theta))
     return SegmentLaw(
         fingerprint=fingerprint,
         max_pressure=round(data.pressure),
+        min_pressure=-round(data.vacuum),
         max_force=round(float(np.linalg.norm(data.training.force, axis=-1).max()), 6),
         check=_check(trainer.distances(theta, data.held_out), data.arm),
         degree=trainer.degree,

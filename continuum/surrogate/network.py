@@ -7,8 +7,11 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from continuum.arm.actuators import Chambers, HelicalCavities
 from continuum.arm.composite import section_properties
 from continuum.arm.description import Arm
+from continuum.arm.section import Round
+from continuum.arm.surrogate import chamber_shape
 from continuum.rod.learned import Weights
 
 _UNITS = 48  # with their mirror images and turned copies
@@ -45,9 +48,13 @@ def network_for(arm: Arm, pressure: float) -> tuple[Network, np.ndarray, np.ndar
     scale = np.append(strains, pressure * section.chamber_areas / segment.solid.young)
     network = Network(symmetries, scale, section.area * _TYPICAL_STRAIN**2)
 
-    # Twist and shear stay small, and only a CAD body changes much along its length.
-    place = 1.0 if arm.cad else 0.2
-    spread = np.array([0.7, 0.7, 0.1, 0.1, 0.1, 0.7, *[1.0] * arm.channels, place, place, 1.0, 0.3])
+    # Shear stays small, and so does twist without helical fibres. Only a CAD body or a taper
+    # changes much along its length.
+    place = 1.0 if arm.cad or segment.taper != 1 else 0.2
+    twist = 0.7 if any(isinstance(t, HelicalCavities) for t in segment.chamber_tables) else 0.1
+    spread = np.array(
+        [0.7, 0.7, twist, 0.1, 0.1, 0.7, *[1.0] * arm.channels, place, place, 1.0, 0.3]
+    )
     count = min(-(-_UNITS // len(symmetries)), _MOST_FREE_UNITS)
     units = 0.7 * spread * np.random.default_rng(0).normal(size=(count, len(spread)))
     units[:, -1] = 0.0  # so the law starts as the plain rod's
@@ -63,13 +70,31 @@ def _symmetries(arm: Arm) -> np.ndarray:
     chambers = np.exp(1j * np.array([angle for _, angle in segment.each_chamber]))
     layer = np.exp(1j * np.array([segment.limiting_layer.angle] if segment.limiting_layer else []))
     marks = chambers if len(chambers) else layer if len(layer) else 1j ** np.arange(4)
+    corners = np.zeros(0) if type(segment.section) is Round else segment.outline @ [1, 1j]
+    tables = [table for table, _ in segment.each_chamber]
     found = []
     for mirror in (1, -1):
+        alike = np.array([[_shape(a, mirror) == _shape(b, 1) for a in tables] for b in tables])
         for turn in marks / marks[0] ** mirror:
-            moves = np.abs(turn * chambers**mirror - chambers[:, None]) < 1e-6
-            if moves.sum() == len(chambers) and np.allclose(turn * layer**mirror, layer):
+            moves = _moves(chambers, turn, mirror) & alike.astype(bool)
+            others = (_moves(each, turn, mirror).any(0).all() for each in (layer, corners))
+            if moves.sum() == len(chambers) and all(others):
                 cos, sin = turn.real, turn.imag
                 space = np.array([[cos, -mirror * sin, 0], [sin, mirror * cos, 0], [0, 0, 1]])
                 # Curvature is a rate of turning, so a mirror reverses it.
                 found.append(scipy.linalg.block_diag(mirror * space, space, 1.0 * moves))
     return np.array(found)
+
+
+def _moves(points: np.ndarray, turn: complex, mirror: int) -> np.ndarray:
+    """(n, n): whether each of n complex points is the image of each, mirrored and then turned."""
+    images = turn * (points if mirror == 1 else points.conj())
+    return np.abs(images - points[:, None]) < 1e-6
+
+
+def _shape(table: Chambers, mirror: int) -> dict[str, Any]:
+    """A mirror turns a right-handed helix into a left-handed one."""
+    shape = chamber_shape(table)
+    if isinstance(table, HelicalCavities):
+        shape["fibre_angles"] = sorted(mirror * angle for angle in table.fibre_angles)
+    return shape

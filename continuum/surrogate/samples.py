@@ -29,6 +29,7 @@ class SegmentSamples(NamedTuple):
 class SegmentData(NamedTuple):
     arm: Arm  # the segment alone
     pressure: float  # the highest sampled [Pa]
+    vacuum: float  # and the deepest, as a positive number [Pa]
     training: SegmentSamples
     held_out: SegmentSamples  # from walks of their own
 
@@ -36,6 +37,6 @@ class SegmentData(NamedTuple):
 class ArmSamples(NamedTuple):
     """n states of a whole arm."""
 
-    pressures: np.ndarray  # (n, chambers) [Pa]
+    pressures: np.ndarray  # (n, channels) [Pa]
     tips: np.ndarray  # (n, 3) [m]
     seconds: np.ndarray  # (n,): of CPU time, to reach each from the one before

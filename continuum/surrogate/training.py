@@ -90,8 +90,8 @@ def _nonconvexity(segment: _Segment, theta: Array, strains: Array, pressures: Ar
     def shortfall(theta: Array, strain: Array, effective: Array) -> Array:
         rod, nodes = segment.rod(theta, *jnp.zeros((3, 3))), segment.grid.gauss[0]
         tangent = rod.response(strain[segment.grid.among_gauss], effective).by_strain[nodes]
-        size = jnp.sqrt(jnp.diag(rod.law.small_strain_stiffness()[0]))
-        least = jnp.linalg.eigvalsh(tangent / size / size[:, None])[:, 0]
+        size = jnp.sqrt(jnp.diagonal(rod.law.small_strain_stiffness()[nodes], axis1=1, axis2=2))
+        least = jnp.linalg.eigvalsh(tangent / size[:, None] / size[:, :, None])[:, 0]
         return _SOFTEST * jax.nn.softplus(-least / _SOFTEST).mean()
 
     return jax.lax.map(lambda x: jax.value_and_grad(shortfall)(theta, *x), (strains, pressures))
@@ -107,7 +107,7 @@ class _Fit(NamedTuple):
 
 class Trainer:
     def __init__(self, arm: Arm, pressure: float) -> None:
-        """`arm` is one segment alone, sampled up to `pressure` [Pa]."""
+        """`arm` is one segment alone, sampled up to `pressure` [Pa] either way."""
         network, self.first, self.prior_std = network_for(arm, pressure)
         # A CAD body's cavities may each act on a short stretch of it.
         self.degree = min(4 + arm.channels, 10) if arm.cad else 0
@@ -120,7 +120,8 @@ class Trainer:
     def train(self, samples: SegmentSamples, progress: Callable[[float], None]) -> np.ndarray:
         """The fitted theta."""
         turned = np.linalg.norm(samples.rotation[:, 0] - np.eye(3), axis=(1, 2))
-        pressed = samples.pressures[:, 0].max(1, initial=0) / samples.pressures.max(initial=1)
+        sizes = np.abs(samples.pressures)
+        pressed = sizes[:, 0].max(1, initial=0) / sizes.max(initial=1)
         order, theta, done = np.argsort(turned + pressed), self.first, 0
         for share, iterations in _STAGES:
             chosen = _rows(samples, order[: max(round(share * len(order)), 2)])

@@ -29,7 +29,9 @@ def reference_jobs(arm: continuum.Arm, mesh: str) -> list[tuple[continuum.Arm, J
     for mount, share, count in _CASES:
         case = arm.model_copy(update={"mount": mount, "payload": share * arm.mass_beyond(-1)})
         poses = random.beta(0.7, 0.7, (count // _POSES_A_JOB, _POSES_A_JOB, arm.channels))
-        jobs += [(case, whole_arm_job(case, specimen, rows * arm.limits)) for rows in poses]
+        jobs += [
+            (case, whole_arm_job(case, specimen, arm.bounds.denormalise(rows))) for rows in poses
+        ]
     return jobs
 
 
@@ -43,7 +45,7 @@ def compare(name: str) -> None:
             arm, more = build_surrogate(arm, mesh, *samples, quiet), []
         else:
             arm, mesh = continuum.load_arm(continuum.example_file(f"{name}-surrogate")), "default"
-            more = check_jobs(arm, mesh, arm.limits, 4)  # as in its build, which only validates
+            more = check_jobs(arm, mesh, arm.bounds, 4)  # as in its build, which only validates
         cases, jobs = zip(*reference_jobs(arm, mesh), *((arm, job) for job in more), strict=True)
         solves = run_jobs(jobs, pool, folder, quiet)
 

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from continuum.arm.actuators.base import ATMOSPHERE
 from continuum.arm.composite import section_properties
 from continuum.arm.description import GRAVITY, Arm
+from continuum.bounds import Bounds
 from continuum.errors import ConvergenceError, SoftarmError
 from continuum.files.disk import write_atomically
 from continuum.surrogate.samples import ArmSamples, SegmentData, SegmentSamples
@@ -26,12 +28,10 @@ from fem.specimen import mesh_of, rubbers_of
 
 FORMAT = 1
 
+_WALKS, _WALKS_IN_A_PLANE = 8, 2  # by default. A symmetric body has half the loads to explore
 _LEGS = 3  # in a walk, which is what an interruption can lose
 _SHORT_OF_BALLOONING = 0.92, 0.98  # of its pressure: well short, unless the arm's limit is closer
 _HEADROOM = 1.15  # over the pressure limit, as calibration may find the real arm softer
-# There are dozens of samples, so by default each is refined only until its estimate holds. The
-# whole arm's checks are refined as any other solve is, and so show what that leaves.
-_FOR_SAMPLES = ACCURACIES | {"default": Accuracy(TOLERANCE, TOLERANCE, 0)}
 
 
 class Job(NamedTuple):
@@ -98,31 +98,42 @@ def _load(file: Path) -> SegmentSamples | ArmSamples | None:
     return None
 
 
-def specimen_of(
-    arm: Arm, mesh: str, accuracies: dict[str, Accuracy | None] = ACCURACIES
-) -> Specimen:
+def specimen_of(arm: Arm, mesh: str) -> Specimen:
     """The arm as drawn: a surrogate is of that, and a calibration then corrects it."""
     arm = arm.uncalibrated()
-    return Specimen(mesh_of(arm, mesh), rubbers_of(arm), accuracies[mesh])
+    return Specimen(mesh_of(arm, mesh), rubbers_of(arm), ACCURACIES[mesh])
+
+
+def _for_samples(specimen: Specimen) -> Specimen:
+    """There are dozens, so by default each is refined only until its estimate holds.
+
+    A graded mesh is refined once: where the loads cancel, a share of the tip's motion would ask for
+    far more. The whole arm's checks are refined as any solve is, and so show what this leaves.
+    """
+    accuracy = specimen.accuracy
+    if accuracy == ACCURACIES["default"]:
+        accuracy = Accuracy(TOLERANCE, TOLERANCE, 0)
+    return specimen._replace(accuracy=accuracy and accuracy._replace(once=specimen.mesh.graded))
 
 
 def whole_arm_job(arm: Arm, specimen: Specimen, pressures: np.ndarray) -> Job:
-    """Visits (n, chambers) pressures [Pa], on the arm's own mount and with its payload."""
-    weight = arm.payload * arm.gravity_vector
-    return Job(visit, specimen, ([Loads(row, arm.gravity_vector, weight) for row in pressures],))
+    """Visits (n, channels) pressures [Pa], on the arm's own mount and with its payload."""
+    feeds = arm.chamber_channels
+    weights = Loads(np.zeros(len(feeds)), arm.gravity_vector, arm.payload * arm.gravity_vector)
+    return Job(visit, specimen, (pressures, feeds, weights))
 
 
-def check_jobs(arm: Arm, mesh: str, highest: np.ndarray, count: int) -> list[Job]:
-    """A job for each of `count` random poses, up to the `highest` (chambers,) pressures [Pa]."""
+def check_jobs(arm: Arm, mesh: str, bounds: Bounds, count: int) -> list[Job]:
+    """A job for each of `count` random poses, within these bounds."""
     whole = specimen_of(arm, mesh) if count else None
-    poses = np.random.default_rng(0).beta(0.7, 0.7, (count, 1, arm.channels)) * highest
+    poses = bounds.denormalise(np.random.default_rng(0).beta(0.7, 0.7, (count, 1, arm.channels)))
     return [whole_arm_job(arm, whole, pose) for pose in poses if whole]
 
 
 def sample_arm(
     arm: Arm,
     mesh: str,
-    walks: int,
+    walks: int | None,
     checks: int,
     executor: concurrent.futures.Executor,
     folder: Path,
@@ -131,7 +142,11 @@ def sample_arm(
     """`walks` to train each kind of segment on, by fingerprint, and `checks` whole-arm poses."""
     kinds = arm.kinds_of_segment()
     alone = {key: arm.segment_alone(places[0]) for key, places in kinds.items()}
-    specimens = {key: specimen_of(alone[key], mesh, _FOR_SAMPLES) for key in kinds}
+    specimens = {key: _for_samples(specimen_of(alone[key], mesh)) for key in kinds}
+    counts = {
+        key: walks or (_WALKS if specimens[key].mesh.mirror is None else _WALKS_IN_A_PLANE)
+        for key in kinds
+    }
     ranges = {key: _ranges(arm, places) for key, places in kinds.items()}
 
     def run(jobs: list[tuple[str, Job]], start: float, end: float) -> dict[str, list]:
@@ -139,39 +154,45 @@ def sample_arm(
         found = run_jobs(work, executor, folder, lambda s: progress(start + (end - start) * s))
         return {key: [f for k, f in zip(keys, found, strict=True) if k == key] for key in keys}
 
-    # Ballooning is found first, so that no walk wastes its time beyond it.
+    # Ballooning and collapse are found first, so that no walk wastes its time beyond them.
     inflations = [
-        (key, Job(inflate, specimens[key], (ranges[key], pattern)))
+        (key, Job(inflate, specimens[key], (ranges[key], peak)))
         for key in kinds
-        for pattern in _patterns(alone[key].channels)
+        for peak in _peaks(alone[key].channels, ranges[key])
     ]
     inflated = run(inflations, 0.0, 0.1)
-    highest = arm.limits.copy()
+    bounds = arm.bounds
     for key, places in kinds.items():
-        ranges[key] = _below_ballooning(ranges[key], inflated[key], places[0])
-        here = np.isin(arm.chamber_segments, places)
-        highest[here] = np.minimum(highest[here], ranges[key].pressure)
+        peaks = _peaks(alone[key].channels, ranges[key])
+        ranges[key] = _stable(ranges[key], peaks, inflated[key], places[0])
+        feeds = arm.chamber_channels[np.isin(arm.chamber_segments, places)]
+        here = np.isin(np.arange(arm.channels), feeds)
+        within = bounds.limited_to(
+            Bounds(*np.outer([-ranges[key].vacuum, ranges[key].pressure], here))
+        )
+        bounds = Bounds(*np.where(here, within, bounds))
 
-    jobs = [("arm", job) for job in check_jobs(arm, mesh, highest, checks)]
+    jobs = [("arm", job) for job in check_jobs(arm, mesh, bounds, checks)]
     for key in kinds:
         chambers = alone[key].channels
-        for seed in range(walks + max(walks // 4, 1)):
+        for seed in range(counts[key] + max(counts[key] // 4, 1)):
             jobs.append((key, Job(wander, specimens[key], (ranges[key], chambers, _LEGS, seed))))
     walked = run(jobs, 0.1, 1.0)
 
     data = {}
     for key in kinds:
-        training = _joined(inflated[key] + walked[key][:walks], ranges[key])
-        held_out = _joined(walked[key][walks:], ranges[key])
+        training = _joined(inflated[key] + walked[key][: counts[key]], ranges[key])
+        held_out = _joined(walked[key][counts[key] :], ranges[key])
         held_out = SegmentSamples._make(column[1:] for column in held_out)  # rest is no test
-        data[key] = SegmentData(alone[key], ranges[key].pressure, training, held_out)
+        data[key] = SegmentData(alone[key], *ranges[key][:2], training, held_out)
     return data, walked.get("arm", [])
 
 
-def _patterns(chambers: int) -> list[tuple[float, ...]]:
-    """The first chamber, the first half of them, and all."""
+def _peaks(chambers: int, ranges: Ranges) -> list[tuple[float, ...]]:
+    """The first chamber, the first half of them, and all, at each end of the range [Pa]."""
     counts = sorted({min(1, chambers), -(-chambers // 2), chambers})
-    return [(1.0,) * count + (0.0,) * (chambers - count) for count in counts]
+    ends = [end for end in (ranges.pressure, -ranges.vacuum) if end] or [0.0]
+    return [(end,) * count + (0.0,) * (chambers - count) for end in ends for count in counts]
 
 
 def _ranges(arm: Arm, places: list[int]) -> Ranges:
@@ -183,27 +204,33 @@ def _ranges(arm: Arm, places: list[int]) -> Ranges:
     weight = GRAVITY * (arm.mass_beyond(-1) - arm.payload)
     spare = weight if arm.cad else max(0.6 * weight, 1.5 * bending / arm.length**2)
     beyond = arm.length - sum(s.length + s.cap.length for s in chain[: places[0]]) - segment.length
-    limits = [table.max_pressure for index in places for table in chain[index].chamber_tables]
+    limits = [end for at in places for t in chain[at].chamber_tables for end in t.pressure_range]
     return Ranges(
         pressure=_HEADROOM * max(limits, default=0.0),
+        vacuum=min(_HEADROOM * abs(min(limits, default=0.0)), ATMOSPHERE),
         force=float(GRAVITY * (arm.mass_beyond(places[0]) + arm.payload) + spare),
         lever=0.0 if arm.cad else max(0.8 * beyond, segment.outer_radius),
         buckling=float((0.1 if arm.cad else 0.5) * bending / segment.length),
     )
 
 
-def _below_ballooning(ranges: Ranges, inflated: list[SegmentSamples], place: int) -> Ranges:
-    reached = min(samples.pressures[:, 0].max(initial=0) for samples in inflated)
-    if reached >= ranges.pressure * (1 - 1e-9):
-        return ranges
-    if reached < 0.1 * ranges.pressure:
-        raise ConvergenceError(
-            f"segment {place + 1} is unstable or touches itself from about {reached / 1e3:.3g} "
-            "kPa, far below its max_pressure. Find its limit with softarm fem, and lower "
-            "max_pressure to that."
-        )
-    pressure = np.clip(ranges.pressure / _HEADROOM, *np.multiply(_SHORT_OF_BALLOONING, reached))
-    return ranges._replace(pressure=float(pressure))
+def _stable(
+    ranges: Ranges, peaks: list[tuple[float, ...]], inflated: list[SegmentSamples], place: int
+) -> Ranges:
+    """Cut short of where any inflation toward its peak stopped."""
+    ends = []
+    for sign, key, most in ((1, "max", ranges.pressure), (-1, "min", ranges.vacuum)):
+        runs = [run for peak, run in zip(peaks, inflated, strict=True) if sign * sum(peak) > 0]
+        reached = min((np.abs(run.pressures[:, 0]).max() for run in runs), default=0.0)
+        if reached < 0.1 * most:
+            raise ConvergenceError(
+                f"segment {place + 1} is unstable from about {sign * reached / 1e3:.3g} kPa, far "
+                f"short of its {key}_pressure. Find its limit with softarm fem, and set "
+                f"{key}_pressure to that."
+            )
+        short = np.clip(most / _HEADROOM, *np.multiply(_SHORT_OF_BALLOONING, reached))
+        ends.append(most if reached >= most * (1 - 1e-9) else float(short))
+    return ranges._replace(pressure=ends[0], vacuum=ends[1])
 
 
 def _joined(parts: list[SegmentSamples], ranges: Ranges) -> SegmentSamples:
@@ -212,5 +239,6 @@ def _joined(parts: list[SegmentSamples], ranges: Ranges) -> SegmentSamples:
         np.concatenate([first, *(other[1:] for other in others)])
         for first, *others in zip(*parts, strict=True)
     ]
-    within = columns[0][:, 0].max(1, initial=0) <= ranges.pressure * (1 + 1e-9)
+    pressures = columns[0][:, 0] * (1 - 1e-9)
+    within = ((-ranges.vacuum <= pressures) & (pressures <= ranges.pressure)).all(1)
     return SegmentSamples._make(column[within] for column in columns)

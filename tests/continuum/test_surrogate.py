@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import continuum
+from continuum.surrogate.network import network_for
 
 FILE = continuum.example_file("three-segment-surrogate")
 
@@ -66,6 +67,36 @@ def test_a_changed_segment_makes_it_stale(tmp_path, old, new):
 def test_another_unit_or_mount_does_not(tmp_path):
     for old, new in (('"95 mm"', '"9.5 cm"'), ('mount = "hanging"', 'mount = "horizontal"')):
         assert continuum.model(edited(tmp_path, old, new)).kind == "surrogate"
+
+
+@pytest.mark.parametrize(
+    ("example", "old", "new"),
+    [
+        ("pneunet", "cells = 9", "cells = 8"),
+        ("pneunet", '"1.2 mm"', '"1.3 mm"'),
+        ("pneunet", 'width = "16 mm", height = "16 mm"', 'width = "14 mm", height = "18 mm"'),
+        ("helical", '["30 deg"]', '["-30 deg"]'),
+        ("tapered", 'tip_radius = "17 mm"', 'tip_radius = "18 mm"'),
+        ("tapered", "cap =", 'spine = { radius = "1 mm", material = "dragon-skin-30" }\ncap ='),
+    ],
+)
+def test_the_fingerprint_tells_other_kinds_apart(tmp_path, example, old, new):
+    file = continuum.example_file(example)
+    (tmp_path / "arm.toml").write_text(file.read_text().replace(old, new, 1))
+    before, after = (continuum.load_arm(each) for each in (file, tmp_path / "arm.toml"))
+    assert next(iter(before.kinds_of_segment())) not in after.kinds_of_segment()
+
+
+@pytest.mark.parametrize(("example", "count"), [("pneunet", 2), ("helical", 1), ("tapered", 6)])
+def test_a_law_has_only_its_sections_symmetries(example, count):
+    alone = continuum.load_arm(continuum.example_file(example)).segment_alone(0)
+    assert len(network_for(alone, 1e4)[0].symmetries) == count
+
+
+def test_a_vacuum_that_it_never_saw_is_outside_its_range(tmp_path):
+    arm = edited(tmp_path, "count = 3,", 'count = 3, min_pressure = "-30 kPa",')
+    with pytest.warns(continuum.SoftarmWarning, match="channel 1 .* valid range"):
+        continuum.model(arm).tip(-20e3 * np.eye(9)[0])
 
 
 def test_it_warns_outside_its_range(arm):

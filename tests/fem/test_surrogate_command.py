@@ -23,6 +23,33 @@ cap = { length = "20 mm", mass = "2 g" }
 """
 
 
+# Each is a stub of a kind whose law or range is not that of a plain cavity.
+KINDS = {
+    "two-way, on one hose, square": """
+section = { kind = "rectangle", width = "16 mm", height = "12 mm" }
+[segments.chambers]
+angles = ["0 deg", "180 deg"]
+channels = [1, 1]
+radius = "3 mm"
+offset = "4 mm"
+fibres = false
+min_pressure = "-12 kPa"
+max_pressure = "16 kPa"
+""",
+    "helical, tapered": """
+radius = "8 mm"
+tip_radius = "6 mm"
+[segments.chambers]
+kind = "helical"
+count = 1
+radius = "4 mm"
+offset = "1.5 mm"
+fibre_angles = ["20 deg"]
+max_pressure = "40 kPa"
+""",
+}
+
+
 def errors(arm, pressures, mesh):
     """RMS distances of the rod and the surrogate from FEM, as shares of the length."""
     solid = fem.model(arm, mesh).tip(pressures)
@@ -75,6 +102,23 @@ def test_a_surrogate_is_built_on_a_cluster_and_matches_fem(softarm, tmp_path, mo
     with Counting(1) as executor:
         sample_arm(arm, "coarse", 2, 1, executor, folder, lambda _: None)
     assert executor.jobs == 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::continuum.SoftarmWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_other_kinds_get_a_surrogate(softarm, kind):
+    head = 'mount = "horizontal"\n[[segments]]\nlength = "30 mm"\nmaterial = "dragon-skin-10"'
+    Path("arm.toml").write_text(head + KINDS[kind])
+    options = "--mesh", "coarse", "--walks", 2, "--checks", 1, "--workers", 1
+    result = softarm("surrogate", "arm.toml", "-o", "out.toml", *options)
+    assert result.status == 0, result.err
+    arm = continuum.load_arm("out.toml")
+    (law,), (lower,), (upper,) = arm.surrogate.laws, *arm.bounds
+    assert law.min_pressure <= lower < upper <= law.max_pressure
+    rod, surrogate = errors(arm, [[lower], [upper / 2], [upper]], "coarse")
+    print(f"{result.out}{kind}: rod {rod:.2%}, surrogate {surrogate:.2%}")
+    assert surrogate < min(0.01, rod / 2)
 
 
 @pytest.mark.slow

@@ -16,14 +16,14 @@ from firmware.cache import results_folder
 if TYPE_CHECKING:
     from continuum.arm.surrogate import Check
 
+_WALKS = "Walks of six solves, for each kind of segment. Default: 8, or 2 for a PneuNet."
+
 
 def surrogate(
     arm_file: ArmFile,
     output: Annotated[Path, writes("The arm file to write.")],
     mesh: options.MeshName = None,
-    walks: Annotated[
-        int, flag("Walks of six solves, for each kind of segment.", min=1, max=500)
-    ] = 8,
+    walks: Annotated[int | None, flag(_WALKS, min=1, max=500)] = None,
     checks: Annotated[int, flag("Solves of the whole arm, to validate on.", min=0, max=500)] = 4,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
@@ -92,17 +92,18 @@ def _summary(arm: "continuum.Arm") -> tuple[dict[str, Any], list[str]]:
     for places in arm.kinds_of_segment().values():
         law, numbers = arm.surrogate_laws()[places[0]], [place + 1 for place in places]
         reach = {"max_pressure_kpa": law.max_pressure / 1e3, "max_force_n": law.max_force}
+        reach["min_pressure_kpa"] = law.min_pressure / 1e3
+        lowest = f"from {law.min_pressure / 1e3:.4g} " if law.min_pressure else ""
         kinds.append({"segments": numbers, **errors(law.check), **reach})
         alone = told(law.check, arm.chain[places[0]].length)
         lines += [
             f"segment {', '.join(map(str, numbers))} alone: {alone}",
-            f"  valid to {law.max_pressure / 1e3:.4g} kPa, and {law.max_force:.3g} N on its end",
+            f"  valid {lowest}to {law.max_pressure / 1e3:.4g} kPa, "
+            f"and {law.max_force:.3g} N on its end",
         ]
-        if any(
-            c.max_pressure > law.max_pressure for p in places for c in arm.chain[p].chamber_tables
-        ):
-            warn(
-                f"segment {numbers[0]} balloons, buckles or touches itself below its max_pressure. "
-                "Lower that."
-            )
+        tables = [table for place in places for table in arm.chain[place].chamber_tables]
+        if any(table.max_pressure > law.max_pressure for table in tables):
+            warn(f"segment {numbers[0]} balloons or buckles below its max_pressure. Lower that.")
+        if any(table.min_pressure < law.min_pressure for table in tables):
+            warn(f"segment {numbers[0]} collapses before its min_pressure. Bring that nearer zero.")
     return errors(arm.surrogate.check) | {"laws": kinds}, lines
