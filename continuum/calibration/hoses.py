@@ -33,6 +33,7 @@ _TRIED_ROTATIONS = 400
 _CANDIDATES = 24  # hose maps that are compared as they are
 _FINALISTS = 3  # of those, the ones that get a short fit
 _MOVED_HOSE_COST = 2.0  # in log posterior: between equal fits, hoses are where the file says
+_CLOSE = 30.0  # likewise: about what a short fit may fall short of a full one
 _WORTH_A_SWAP = -0.3  # a swap that seems a little worse is still tried, as the measure is rough
 _CLEARLY_BETTER = 0.7  # of the RMS error
 _PAST_A_LIMIT = 0.08  # of a chamber's range: a sensor's error and an overshoot stay within this
@@ -103,7 +104,7 @@ class HoseSearch:
             if not swaps:
                 break
             fits[tuple(swaps[0])] = self._fitted(swaps[0])
-        return min(fits.values(), key=_cost)
+        return _likeliest(list(fits.values()))
 
     def is_reversed(self, best: Trial) -> bool:
         """Whether chambers that act the other way fit clearly better than those of the `best`."""
@@ -163,6 +164,21 @@ class HoseSearch:
             swaps.append(hoses.copy())
             swaps[-1][[i, j]] = hoses[[j, i]]
         return swaps
+
+
+def _likeliest(fits: list[Trial]) -> Trial:
+    """Where short fits leave two maps close, both are fitted further.
+
+    An arm that hardly stretches moves much like its mirror image, with two hoses swapped.
+    """
+    best, *others = sorted(fits, key=_cost)
+    if not others or _cost(others[0]) > _cost(best) + _CLOSE:
+        return best
+    further = (
+        minimise(each, True, each.prior.widths({CORE: 1.0}), steps=20, tolerance=0.1)
+        for each in (best, others[0])
+    )
+    return min(further, key=_cost)
 
 
 def _cost(trial: Trial) -> float:

@@ -14,6 +14,7 @@ import scipy.signal
 from scipy.spatial.transform import Rotation
 
 from continuum.arm.fitted import BendSensor
+from continuum.calibration.declaration import CORE
 from continuum.calibration.numerics import independence, rms
 from continuum.calibration.samples import MOST_TICKS, Excerpt
 from continuum.calibration.sensors import Sensors, marker_stations
@@ -30,6 +31,9 @@ _RIDGE = 1e-6
 _POOR = 0.25  # an error of this share of a sensor's own variation makes it useless
 _FEWEST_SIGHTINGS = 10  # of a marker or an orientation
 _ASKEW = 0.12  # the most that an IMU may typically differ from the fitted arm [rad]
+# Orientations are taken to be in the world frame where a turn of the base would explain them, if it
+# is within this many standard deviations, and within this angle [rad].
+_PLAUSIBLE, _SLIGHT = 3.0, 0.35
 # A track may miss by this share of the arm's length, plus this many times the tip's own error.
 _ALLOWED_LENGTH, _ALLOWED_ERRORS = 0.05, 4
 _REACH_COST = 0.03  # a marker more likely sits on a cross-section than reaches from a distant one
@@ -178,7 +182,8 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
             sensors.rotation[:], angle = _mount(rotations[seen, -1], measured)
             misfit = length / 3 * angle
             # A frame of its own is believed if it halves the misfit.
-            if _both_frames(rotations[seen, -1], measured, angle / 2):
+            frames = _both_frames(rotations[seen, -1], measured, angle / 2)
+            if frames and not _may_turn_by(trial, frames[0]):
                 unexplained.append(name)  # for `own_frame`, once the arm is fitted
                 continue
         else:
@@ -196,6 +201,19 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
                 "Check that it is in the tip's world frame."
             )
     return sensors, unexplained
+
+
+def _may_turn_by(trial: Trial, rotation: np.ndarray) -> bool:
+    """Whether the tip's positions leave the base free to turn by this (3, 3) in the world frame.
+
+    The tip of a segment that cannot stretch keeps near a sphere, which hardly shows the base's tilt.
+    """
+    axes = trial.predictor.fitted(trial.theta).model.frame.rotation
+    index = trial.predictor.space.index["rotation"]
+    covariance = trial.covariance(trial.prior.widths({CORE: 1.0}))[np.ix_(index, index)]
+    turn = Rotation.from_matrix(rotation).as_rotvec() @ np.asarray(axes)
+    distance = np.sqrt(turn @ np.linalg.solve(covariance, turn))  # Mahalanobis
+    return bool(distance < _PLAUSIBLE and np.linalg.norm(turn) < _SLIGHT)
 
 
 def own_frame(trial: Trial, readings: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -58,7 +58,7 @@ def _is_built_up(segment: Segment) -> bool:
     return given or segment.spine is not None or _holds(segment, Bellows)
 
 
-def _of_built_up(key: str, field: str, shared: float, remedy: str) -> Parameter:
+def _of_built_up(key: str, field: str, scale: Transform, shared: float, remedy: str) -> Parameter:
     """A factor on one `field` of the body, beyond the one on the modulus."""
 
     def prior(context: Context) -> Terms:
@@ -71,7 +71,7 @@ def _of_built_up(key: str, field: str, shared: float, remedy: str) -> Parameter:
     def suits(arm: Arm) -> bool:
         return any(map(_is_built_up, arm.segments))
 
-    return Parameter(key, Effect.STATICS, FACTOR, prior, remedy, apply, "segments", suits=suits)
+    return Parameter(key, Effect.STATICS, scale, prior, remedy, apply, "segments", suits=suits)
 
 
 def _of_actuators(
@@ -136,11 +136,15 @@ _WINDING = Tied(shared=0.15, segment=0.05)
 # Where theta is zero, it is 5% of the pressure, and builds up over a fifth of the logged range.
 _FRICTION = Transform("", lambda x, _: MAX_FRICTION * expit(x - 1.4), to_digits(5))
 _FRICTION_WIDTH = pressure(lambda x: 0.2 * np.exp(x))
+# A factor of 3 where theta is 1, as usual, but of 40 where it is 2.
+_HEAVY_TAILED = FACTOR._replace(
+    value=lambda x, start: FACTOR.value(array_module(x).sinh(x.clip(-2.5, 2.5)), start)
+)
 
 OF_KINDS = [
     # Plates and tendons may all but stop an arm from stretching, so this prior is wide.
-    _of_built_up("stretching", "transformed_area", 1.0, TOGETHER),
-    _of_built_up("twisting", "torsion_constant", 0.5, TWIST),
+    _of_built_up("stretching", "transformed_area", _HEAVY_TAILED, 1.0, TOGETHER),
+    _of_built_up("twisting", "torsion_constant", FACTOR, 0.5, TWIST),
     _of_actuators("braid_angle", Muscles, ANGLE, _WINDING),
     _of_actuators(
         "rubber",
