@@ -33,7 +33,7 @@ _FEWEST_SIGHTINGS = 10  # of a marker or an orientation
 _ASKEW = 0.12  # the most that an IMU may typically differ from the fitted arm [rad]
 # Orientations are taken to be in the world frame where a turn of the base would explain them, if it
 # is within this many standard deviations, and within this angle [rad].
-_PLAUSIBLE, _SLIGHT = 3.0, 0.35
+_PLAUSIBLE, _SLIGHT = 5.0, 0.35
 # A track may miss by this share of the arm's length, plus this many times the tip's own error.
 _ALLOWED_LENGTH, _ALLOWED_ERRORS = 0.05, 4
 _REACH_COST = 0.03  # a marker more likely sits on a cross-section than reaches from a distant one
