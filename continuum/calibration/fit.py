@@ -109,15 +109,15 @@ def calibrate(
         return np.vstack(readings)
 
     trial = stages.with_early_correction(trial, rows, simulate, 2 * simulations)
-    trial, scales = stages.with_parts(trial, training)
+    trial, scales, last = stages.with_parts(trial, training)
     report(0.7)
     trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, simulations)
     report(0.85)
     trial, predicted = stages.against_the_files_stiffness(trial, predicted, scales, rows, simulate)
-    if (whole := stages.with_interactions(trial, training, scales)) is not trial:
+    if (whole := stages.with_last_parts(trial, training, last)) is not trial:
         predicted = simulate(whole)
     report(0.95)
-    trial = stages.with_interactions(stages.refit(trial, True, scales), True, scales)
+    trial = stages.with_last_parts(stages.refit(trial, True, scales), True, last)
 
     comparisons = _comparisons(excerpts, rows, predicted, layout)
     after = rms(np.concatenate([each.distances[each.marked] for each in comparisons]))
@@ -125,6 +125,7 @@ def calibrate(
     report(1.0)
 
     final = with_sensors(arm_of(trial, regulator), arm, excerpts, trial, samples)
+    scales |= last
     parts = {part: part in scales for part in (*stages.optional_parts(trial.prior), RESIDUAL)}
     estimates = estimates_of(trial, trial.prior.widths(scales), regulator)
     fit = Fit(final, before, after, layout.measure, parts, estimates, regulator, comparisons)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from continuum.arm.actuators import Bellows
 from continuum.arm.fitted import MAX_LEAD, MAX_SHARE, RADIAL_BASES
 from continuum.arm.section import GivenStiffness
 from continuum.calibration import residual
@@ -117,6 +118,12 @@ def _mass_prior(context: Context) -> Terms:
     typed = np.array([isinstance(segment.section, GivenStiffness) for segment in context.arm.chain])
     shares = np.diag(typed) - np.outer(typed, typed) / max(typed.sum(), 1)
     return {CORE: np.hstack([0.05 * np.eye(len(typed)), 0.2 * shares])}
+
+
+def _coupling_prior(context: Context) -> Terms:
+    """It comes through the walls that chambers share, and bellows share none."""
+    loadings = Tied(shared=0.1, segment=0.1, channel=0.05).loadings(context)
+    return {"coupling between chambers": ~context.feeds(Bellows)[:, None] * loadings}
 
 
 def _store_lag(fitted: Setup, context: Context) -> dict[str, Any]:
@@ -270,7 +277,7 @@ PARAMETERS = [
         "coupling",
         Effect.MAP,
         linear("", -5, 5),
-        {"coupling between chambers": Tied(shared=0.1, segment=0.1, channel=0.05)},
+        _coupling_prior,
         "Hold one chamber high while the others of its segment move.",
         apply=_with_coupling,
         per="channels",

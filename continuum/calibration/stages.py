@@ -38,6 +38,7 @@ _FAR_FROM_THE_FILE = np.log(1.5)  # a stiffness factor beyond this is challenged
 _CLEARLY_BETTER = 0.9  # of the RMS error
 
 Simulate = Callable[[Trial], np.ndarray]
+Scales = dict[str, float]  # of the prior of each part that is in use
 
 
 def optional_parts(prior: Prior) -> dict[str, tuple[float, ...]]:
@@ -59,7 +60,7 @@ def with_all_samples(trial: Trial, samples: Samples) -> Trial:
     return _with_new_modes(trial, ALWAYS | _EARLY, warm=False)
 
 
-def _with_new_modes(trial: Trial, scales: dict[str, float], warm: bool = True) -> Trial:
+def _with_new_modes(trial: Trial, scales: Scales, warm: bool = True) -> Trial:
     """Found afresh, for the arm as it is now fitted."""
     pressures = _effective_at_samples(trial)
     poses = clusters(pressures, _POSES)
@@ -133,18 +134,23 @@ def with_early_correction(trial: Trial, rows: Samples, simulate: Simulate, most:
     return with_defect_correction(_with_new_modes(trial, ALWAYS), ALWAYS, rows, simulate, most)[0]
 
 
-def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]:
-    """The fit with the optional parts that the logs support, and the scale of each one's prior."""
+def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, Scales, Scales]:
+    """The fit with the optional parts that the logs support, and their scales.
+
+    The second scales are of the parts that are left for `with_last_parts`.
+    """
     predictor, optional = trial.predictor._replace(periods=np.inf), optional_parts(trial.prior)
     everything = ALWAYS | dict.fromkeys(optional, 1.0)
-    if trial.weights(rows, fewest=0).independent < _WHITE:
-        # The residual is fitted along with the physical parameters, so that they need not bend to
-        # make up for what the model lacks. Away from the logged pressures it fades.
-        everything[RESIDUAL] = 1.0
+    _, noise, independent = trial.weights(rows, fewest=0)
+    if learns := independent < _WHITE:
         start = residual.placed(predictor.start, trial.prior.context, _effective_at_samples(trial))
         # The model is not the truth, so a few poses and steps must not be matched at any price.
         floor = _ERROR_FLOOR * spread(predictor.samples.readings[:, predictor.layout.first])
         predictor = predictor._replace(start=start, error_floor=floor)
+        # Where the model lacks much, the residual is fitted along with the physical parameters, so
+        # that they need not bend to make up for it.
+        if noise > floor:
+            everything[RESIDUAL] = 1.0
     trial = _with_new_modes(trial._replace(predictor=predictor), everything)
     trial = minimise(trial, rows, trial.prior.widths(everything), steps=8, tolerance=3.0)
     # Whole regions of pressure are held out, as a part that only memorises poses is no physics.
@@ -152,32 +158,34 @@ def with_parts(trial: Trial, rows: np.ndarray) -> tuple[Trial, dict[str, float]]
     regions = nearest(pressures, clusters(pressures[rows], _REGIONS))
     # The physical parts come first: the residual could stand in for them, but not beyond the logs.
     scales = choose_scales(trial, np.where(rows, regions, -1), ALWAYS, optional)
-    if RESIDUAL in everything:
+    if learns:
         # It claims nothing about poses that were never visited, so its folds are short stretches.
         stretches = np.arange(len(rows)) * _SHORT_STRETCHES // len(rows) % 4
         scales = choose_scales(trial, np.where(rows, stretches, -1), scales, {RESIDUAL: (1.0, 3.0)})
-    return refit(trial, rows, scales), scales
+    last = {residual.INTERACTIONS: scales.get(RESIDUAL, 0.0)}
+    if RESIDUAL in scales and RESIDUAL not in everything:
+        last[RESIDUAL] = scales.pop(RESIDUAL)
+    return refit(trial, rows, scales), scales, last
 
 
-def refit(trial: Trial, rows: np.ndarray | bool, scales: dict[str, float]) -> Trial:
+def refit(trial: Trial, rows: np.ndarray | bool, scales: Scales) -> Trial:
     """Fitted to the (n,) `rows` with only the parts in `scales`."""
     widths = trial.prior.widths(scales)
     free = widths > 0
     return minimise(trial.moved(free, trial.unknowns * free), rows, widths, steps=10, tolerance=1.0)
 
 
-def with_interactions(trial: Trial, rows: np.ndarray | bool, scales: dict[str, float]) -> Trial:
-    """With the learned residual's interactions between segments, if it has any.
+def with_last_parts(trial: Trial, rows: np.ndarray | bool, last: Scales) -> Trial:
+    """With the parts of the learned residual that get only what the rest leaves.
 
-    They get only what the rest leaves. In a joint fit they would stand in for parts that extend
-    to new combinations of the segments' states, as they themselves do not.
+    In a joint fit they would stand in for parts that extend beyond the logs, where they fade.
     """
-    widths = trial.prior.widths({residual.INTERACTIONS: scales.get(RESIDUAL, 0.0)})
+    widths = trial.prior.widths(last)
     return minimise(trial, rows, widths, steps=5, tolerance=1.0) if widths.any() else trial
 
 
 def with_defect_correction(
-    trial: Trial, scales: dict[str, float], rows: Samples, simulate: Simulate, most: int
+    trial: Trial, scales: Scales, rows: Samples, simulate: Simulate, most: int
 ) -> tuple[Trial, np.ndarray]:
     """The fit after up to `most` simulations, and the last one's readings (n, k) at all `rows`."""
     samples, first = trial.predictor.samples, trial.predictor.layout.first
@@ -199,7 +207,7 @@ def with_defect_correction(
 
 
 def against_the_files_stiffness(
-    trial: Trial, predicted: np.ndarray, scales: dict[str, float], rows: Samples, simulate: Simulate
+    trial: Trial, predicted: np.ndarray, scales: Scales, rows: Samples, simulate: Simulate
 ) -> tuple[Trial, np.ndarray]:
     """The fit and its `predicted` readings, or a better pair from a start at the file's stiffness.
 
