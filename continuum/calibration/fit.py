@@ -11,7 +11,7 @@ import numpy as np
 
 from continuum.arm.description import Arm
 from continuum.bounds import Bounds
-from continuum.calibration import stages, verdict
+from continuum.calibration import diagnosis, stages, verdict
 from continuum.calibration.declaration import RESIDUAL, Context, Setup, Space
 from continuum.calibration.estimates import Estimate, estimates_of
 from continuum.calibration.hoses import HoseSearch, possible_hoses
@@ -27,7 +27,7 @@ from continuum.calibration.scoring import Comparison
 from continuum.calibration.sensors import Sensors, simulated
 from continuum.calibration.solver import Trial
 from continuum.calibration.tracks import Layout
-from continuum.errors import CalibrationError, SoftarmWarning
+from continuum.errors import CalibrationError, SoftarmWarning, warn
 from continuum.files.log import Log
 from continuum.models import Model, body_of
 from continuum.models.build import model as build_model
@@ -132,8 +132,14 @@ def calibrate(
 
     unexplained = verdict.unexplained_share(comparisons)
     fault = verdict.fault_of(final, unexplained)
-    if (fault or unexplained > verdict.DOUBTFUL) and search.is_reversed(first):
-        fault = verdict.reversed_fault(rough)
+    if (fault or unexplained > verdict.IMPERFECT) and search.is_reversed(first):
+        fault = diagnosis.kind_for_reversed(rough)
+    elif layout.oriented and not final.fit.orientation_frame:
+        twist = diagnosis.kind_for_twist(trial, samples.readings)
+        if twist and (fault or unexplained > verdict.POOR):
+            fault = twist
+        elif twist:  # the tip is right, as on the axis of a wrist
+            warn(twist)
     if fault:
         raise CalibrationError(f"{source}: {fault}", fit)
     verdict.warn_of_doubts(final, unexplained)

@@ -20,6 +20,7 @@ from scipy.spatial.transform import Rotation
 
 from continuum.bounds import Bounds
 from continuum.calibration.declaration import ALWAYS, CORE, Context, Prior
+from continuum.calibration.diagnosis import reversed_body
 from continuum.calibration.numerics import align, rms, spread
 from continuum.calibration.parameters import OPTIONAL
 from continuum.calibration.predictor import Predictor, after_memory
@@ -111,7 +112,7 @@ class HoseSearch:
         if self.rough.layout.bends_toward:
             return False  # an angle does not show the length
         other, start = copy.copy(self), self.rough.start
-        start = start.replaced("model.body.chamber_area", -start.model.body.chamber_area)
+        start = start.replaced("model.body", reversed_body(start.model.body))
         other.rough, other.modelled = self.rough._replace(start=start), -self.modelled
         return other.best(lambda _: None).weights().noise < _CLEARLY_BETTER * best.weights().noise
 

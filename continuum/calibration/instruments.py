@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.fitted import BendSensor
 from continuum.calibration.declaration import CORE
-from continuum.calibration.numerics import independence, rms
+from continuum.calibration.numerics import align, independence, rms
 from continuum.calibration.samples import MOST_TICKS, Excerpt
 from continuum.calibration.sensors import Sensors, marker_stations
 from continuum.calibration.solver import Trial
@@ -206,7 +206,7 @@ def place_sensors(trial: Trial, readings: np.ndarray) -> tuple[Sensors, list[str
 def _may_turn_by(trial: Trial, rotation: np.ndarray) -> bool:
     """Whether the tip's positions leave the base free to turn by this (3, 3) in the world frame.
 
-    The tip of a segment that cannot stretch keeps near a sphere, which hardly shows the base's tilt.
+    The tip of a segment that cannot stretch keeps near a sphere, which hides the base's tilt.
     """
     axes = trial.predictor.fitted(trial.theta).model.frame.rotation
     index = trial.predictor.space.index["rotation"]
@@ -241,7 +241,7 @@ def _both_frames(
     The two are refined in turn, and must fit to `within` an angle [rad].
     """
     turns = [Rotation.from_matrix(each[0].T @ each).as_rotvec() for each in (tips, measured)]
-    mount = Rotation.align_vectors(*turns)[0].as_matrix()
+    mount = align(*(np.vstack([each, -each]) for each in turns[::-1])).rotation
     for _ in range(20):
         frame = Rotation.from_matrix(measured @ (tips @ mount).swapaxes(1, 2)).mean().as_matrix()
         mount, misfit = _mount(frame @ tips, measured)

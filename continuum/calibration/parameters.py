@@ -82,12 +82,6 @@ def _with_rest_bend(bend: Value, setup: Setup) -> Setup:
     return setup.replaced("model.body.rest_strain", body.rest_strain + added)
 
 
-def _with_rest_twist(twist: Value, setup: Setup) -> Setup:
-    body = setup.model.body
-    added = (twist / body.length)[:, None] * np.eye(6)[2]
-    return setup.replaced("model.body.rest_strain", body.rest_strain + added)
-
-
 def _with_turn(turn: Value, setup: Setup) -> Setup:
     xp, (x, y) = array_module(turn), setup.model.body.chamber_centre.T
     turn = setup.model.body.hoses @ turn
@@ -207,17 +201,6 @@ PARAMETERS = [
         per="segments",
         shape=(2,),
         labels=("about x", "about y"),
-    ),
-    # Never fitted. Its column of the Jacobian shows diagnosis.py what a twist would explain.
-    Parameter(
-        "rest_twist",
-        Effect.STATICS,
-        ANGLE,
-        {},
-        "",
-        _with_rest_twist,
-        "segments",
-        store=lambda *_: {},
     ),
     _factor(
         "strength",

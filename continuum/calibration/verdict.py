@@ -8,28 +8,20 @@ import numpy as np
 from continuum.arm.description import Arm
 from continuum.calibration.scoring import Comparison
 from continuum.errors import warn
-from continuum.mechanics.actuation import effective_areas
 from continuum.models import body_of
 
 # Of the motion, left unexplained on held-out data. A fabric arm that the rod hardly suits leaves
 # 15%, and silicone arms leave 2 to 8%.
-DOUBTFUL, _POOR, UNUSABLE = 0.06, 0.1, 0.28
+POOR, UNUSABLE = 0.1, 0.28
+IMPERFECT = (
+    0.02  # an extending arm, turned upside down, can match a contracting one to a few percent
+)
 _ODD_LENGTH, _WRONG_LENGTH = 1.12, 1.4  # factors on the file's, either way
 _FARTHEST_PUSH = 3.0  # from the axis, in radii. A ballooning wall pushes from beyond the outline
 _ASTRAY = math.radians(45)
 # Pressures in psi under a heading of kPa are a seventh of the truth. So the arm seems to move this
 # many times as far as its file says, in logs that keep under this share of its limit.
 _HIGH_GAIN, _LOW_RANGE = 4.0, 0.2
-
-
-def reversed_fault(arm: Arm) -> str:
-    """What to say where chambers that act the other way fit better than the arm file's."""
-    pulls = effective_areas(body_of(arm)).sum() < 0
-    does, described = ("lengthens", "shorten") if pulls else ("shortens", "lengthen")
-    return (
-        f"the arm {does} under pressure, and its file describes chambers that {described} it. "
-        "Check their kind, the sign of the pressures, and that the tracker's axes are right-handed."
-    )
 
 
 def unexplained_share(comparisons: Sequence[Comparison]) -> float:
@@ -58,13 +50,15 @@ def fault_of(arm: Arm, unexplained: float) -> str | None:
         return (
             f"the fit leaves {unexplained:.0%} of the motion unexplained. Most likely the "
             "pressures and the positions are not on one clock, or not of one run. Otherwise check "
-            "the mount and the chambers, and that nothing touched the arm or moved the camera."
+            "the mount and the chambers, and that nothing touched the arm or moved the camera. "
+            "A logged orientation would show if a segment twists, as helical chambers do."
         )
     if _pushes_from_outside(arm):
         return (
             "the arm bends but hardly lengthens, which the fit could match only with chambers far "
-            "outside the body. If a spine or a layer stops it stretching, add a limiting_layer. "
-            "Otherwise check the chambers' offset."
+            "outside the body. If a spine or a layer stops it stretching, give the segment a "
+            'spine or a limiting_layer. For a row of cells on a flat bottom, kind = "pneunet" '
+            "fits. Otherwise check the chambers' offset."
         )
     stiffness = np.array([each.stiffness for each in arm.fit.segments])[arm.channel_segments]
     strength = np.array([each.strength for each in arm.fit.channels])
@@ -90,7 +84,7 @@ def warn_of_doubts(arm: Arm, unexplained: float) -> None:
         )
     if max(scale := _length_factor(arm), 1 / scale) > _ODD_LENGTH:
         warn(_of_length(scale))
-    if unexplained > _POOR:
+    if unexplained > POOR:
         warn(
             f"the fit leaves {unexplained:.0%} of the motion unexplained, so its parameters may be "
             "far from the arm's own. The report shows where it misses."
