@@ -20,7 +20,7 @@ def test_calibrate_on_a_real_log_then_track(softarm, data):
     run = json.loads(
         softarm("track", "f.toml", "circle", "--rig", "sim", "-o", "run", "--json").out
     )
-    assert error < 1.7e-3
+    assert error < 1.5e-3
     assert "Hysteresis loops" in Path("f-report.html").read_text()
     Path("<b>.csv" if os.name == "posix" else "b.csv").write_bytes(
         (folder / "test.csv").read_bytes()
