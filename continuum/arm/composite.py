@@ -110,11 +110,10 @@ def _cast(segment: Segment, bores: Any, layer: Any, xp: ModuleType) -> _Moments:
 
 
 def _slotted(segment: Segment, pneunet: PneuNet, layer: Any, xp: ModuleType) -> _Moments:
-    """Cells and slots in series: their masses add, and so do their flexibilities."""
-    mass, flexibility, in_shear, in_torsion = 0.0, 0.0, 0.0, 0.0
+    """Cells and slots in series: their flexibilities add."""
+    mass, flexibility, in_shear, in_torsion = pneunet.mean_moments(segment.host, xp), 0.0, 0.0, 0.0
     for share, outline, hole in pneunet.slices(segment.host, xp):
         solid = shapes.polygon(outline, xp) - shapes.polygon(hole, xp)
-        mass += share * solid
         flexibility += share * xp.linalg.inv(solid + layer)
         in_shear += share / solid[2, 2]
         in_torsion += share / torsion_constant(outline, [hole], xp)

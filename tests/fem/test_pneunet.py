@@ -32,12 +32,13 @@ def rough_mesh(arm):
 
 
 def test_the_mesh_has_the_air_the_rubber_and_the_layer_of_the_drawing():
-    mesh = rough_mesh(finger(0.034, cells=3, gap=0.002, wall=0.001, channel=0.003))
+    mesh = rough_mesh(arm := finger(0.034, cells=3, gap=0.002, wall=0.001, channel=0.003))
     air = 3 * 12 * 11 * 8 + 2 * 3 * 3 * 4  # cavities, and the channel between them [mm^3]
     points, normals = surface_samples(mesh.points, mesh.walls)
     assert -(points * normals).sum() / 3 * 1e9 == pytest.approx(air)
     rubber = mesh.determinants(mesh.points)[:, -1].sum() / 6
     assert rubber * 1e9 == pytest.approx(16 * 16 * 34 - air - 2 * 16 * 8 * 2)
+    assert arm.mass_beyond(-1) == pytest.approx(rubber * arm.segments[0].solid.density)
     covered = surface_samples(mesh.points, mesh.layer)[1].sum((0, 1))
     assert covered * 1e6 == pytest.approx([0, -16 * 34, 0], abs=1e-9)
 

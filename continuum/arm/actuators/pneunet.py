@@ -25,7 +25,7 @@ MAX_CELLS = 60
 class Slice(NamedTuple):
     """One of the cross-sections that alternate along a segment."""
 
-    share: Any  # of the length
+    share: Any  # of the length, over which it has that stiffness
     outline: Any  # (n, 2) [m]
     hole: Any
 
@@ -62,11 +62,25 @@ class PneuNet(Chambers):
         base, floor = -height / 2, self.bottom - height / 2
         cavity = rectangle_outline(width - 2 * self.outer_wall, floor, -base - self.outer_wall, xp)
         channel = rectangle_outline(self.channel, floor, floor + self.channel, xp)
-        # Strain spreads from a slot into the thin walls on both sides of it.
-        slots = (self.cells - 1) * (self.gap + 2 * self.wall) / host.length
+        # Strain spreads from under a slot only gradually, so the top of a cell carries none
+        # near its faces: here, within half the slot's depth of each.
+        idle = xp.minimum(height - self.slot_floor, self.cell_length(host.length))
+        slots = (self.cells - 1) * (self.gap + idle) / host.length
         return (
             Slice(1 - slots, rectangle_outline(width, base, -base, xp), cavity),
             Slice(slots, rectangle_outline(width, base, base + self.slot_floor, xp), channel),
+        )
+
+    def mean_moments(self, host: Host, xp: ModuleType) -> Any:
+        """(3, 3) area moments of the rubber, averaged over the length."""
+        (_, whole, cavity), (_, under_slot, channel) = self.slices(host, xp)
+        gaps = (self.cells - 1) * self.gap / host.length
+        walls = 2 * self.cells * self.wall / host.length
+        return (
+            (1 - gaps) * polygon(whole, xp)
+            + gaps * polygon(under_slot, xp)
+            - (1 - gaps - walls) * polygon(cavity, xp)
+            - (gaps + walls * (1 - 1 / self.cells)) * polygon(channel, xp)
         )
 
     def area_moments(self, angle: Any, host: Host, xp: ModuleType) -> Any:
