@@ -25,6 +25,9 @@ from controllers.motion.scales import Scales
 SENSOR_NOISE = 1 / 1500
 _HIGHEST_OMEGA = 12.0  # a stiffer arm gets no quicker a filter than one of this frequency [rad/s]
 _UNCALIBRATED = 4.0  # such an arm starts so many times farther from its model
+# A braid's friction goes by its length, and the model's by its pressure. What that misses changes
+# so many times faster than a plain chamber's error.
+_OF_MUSCLES = 4.0
 
 
 class RandomWalk(NamedTuple):
@@ -85,10 +88,11 @@ def usual_disturbances(arm: continuum.Arm, scales: Scales) -> list[Disturbance]:
     rough, mass = 1.0 if arm.calibration else _UNCALIBRATED, arm.mass_beyond(-1)
     distance = np.full(3, SENSOR_NOISE * arm.length)
     pressure = distance[0] / scales.travel * scales.span
+    drift = 1.5 * (_OF_MUSCLES if scales.has_muscles else 1.0) * pressure
     ageing = RandomWalk(initial=0.15, process_noise=0.002, needs_tip=True)
     return [
         # Creep and hysteresis that the fit missed. It changes fastest, and so gives the feedback.
-        _Direct("pressure_offset", RandomWalk(5 * rough * pressure, 1.5 * pressure, 3 * pressure)),
+        _Direct("pressure_offset", RandomWalk(5 * rough * pressure, drift, 3 * pressure)),
         _Direct("pressure_gain", ageing),
         # A payload is picked up all at once, and does not drift.
         _Direct("tip_mass", RandomWalk(1e-3 * mass, 1e-4 * mass, 0.15 * mass, needs_tip=True)),

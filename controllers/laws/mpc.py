@@ -32,7 +32,7 @@ from controllers.laws.mpc_cost import (
     quadratic,
 )
 from controllers.motion.paths import interpolate
-from controllers.motion.planning import Plan
+from controllers.motion.planning import LEAD_IN, RISE, Plan, smoothstep
 from controllers.motion.scales import Scales
 from controllers.rigs.base import Valves
 
@@ -67,7 +67,7 @@ class MPC:
         plan: Plan | None,
     ) -> None:
         self._bounds, self._dt, self._feedforward = valves.bounds, dt, feedforward
-        self._freedoms = scales.freedoms
+        self._freedoms, self._has_muscles = scales.freedoms, scales.has_muscles
         self._pointing = plan is not None and plan.directions is not None
         self._effective_plan = plan and _in_effective_pressures(plan, estimator.model.drive)
         self._coordinates = None  # (knots, M) along the plan, where the actuators are not linear
@@ -98,7 +98,13 @@ class MPC:
             then = Reference(reference.plan, estimate.time)
             state = self._solved(state, then, estimate, *self._aims(then, learned))
         u = interpolate(reference.time + self._dt / 2, state.times, state.knots)
-        return state, self._bounds.denormalise(u)
+        commands = self._bounds.denormalise(u)
+        if self._has_muscles and (risen := (reference.time + LEAD_IN) / RISE) < 1:
+            # Nearly vented muscles are slack or not by a hair, and feedback through that kink can
+            # oscillate. So it comes in over the second half of the rise.
+            forward = self._feedforward.at(reference, 0.0)
+            commands = forward + smoothstep(2 * risen - 1) * (commands - forward)
+        return state, commands
 
     def _aims(
         self, reference: Reference, learned: Shifts | None

@@ -27,6 +27,7 @@ _PERIODS, _LAGS, _SPANS = 0.85, 3, (0.4, 2.0)  # the last are its least and most
 # T, the input-rate weight. A change of pressure that would move the tip at some speed costs as
 # much as the error that this speed makes in T. It is a share of 1 / omega, and has a floor [s].
 _RATE_WEIGHT, _LEAST_RATE_WEIGHT = 0.28, 0.032
+_OF_MUSCLES = 0.5  # a factor on T, to keep up with the quicker estimate of their friction
 _INPUT_WEIGHT = 0.007  # h: brings spare freedom back to the plan, and is too small to move the tip
 _CHEAPEST = 0.04  # the least eigenvalue of R, for a way in which the tip hardly moves
 _LEVER = 0.15  # in W: turns an error of direction into a distance, as a share of the length
@@ -69,6 +70,7 @@ def horizon_for(scales: Scales, bounds: Bounds, dt: float, *, pointing: bool) ->
     weights = np.sqrt(step) / scales.travel * np.array(levers)
     gaps, differences = np.diff(times), np.diff(unit, axis=0)
     rate_weight = max(_RATE_WEIGHT / scales.omega, _LEAST_RATE_WEIGHT)
+    rate_weight *= _OF_MUSCLES if scales.has_muscles else 1.0
     effort = rate_weight**2 * differences.T @ (differences / gaps[:, None])
     effort += _INPUT_WEIGHT**2 * np.diag(np.append(0, gaps))
     return Horizon._make([step, times, bounds, blocking, moves, weights, effort])

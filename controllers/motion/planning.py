@@ -63,7 +63,7 @@ class Plan(NamedTuple):
         return self.jacobians[min(int(np.searchsorted(self.times, time)), len(self.times) - 1)]
 
 
-def smoothstep(share: np.ndarray) -> np.ndarray:
+def smoothstep(share: np.ndarray | float) -> np.ndarray:
     """From 0 to 1 as `share` goes from 0 to 1, with no speed or acceleration at either end."""
     share = np.minimum(np.maximum(share, 0), 1)
     return share**3 * (10 - 15 * share + 6 * share**2)

@@ -38,6 +38,7 @@ class Scales(NamedTuple):
     travel: float  # of the tip in its easiest direction, for normalised pressures of norm 1 [m]
     span: np.ndarray  # (channels,): the range of pressure that normalises each [Pa]
     freedoms: int = 3  # the directions in which the tip can move
+    has_muscles: bool = False
 
 
 def scales_of(
@@ -48,4 +49,5 @@ def scales_of(
     travel = float(np.linalg.norm(in_u, 2, axis=(1, 2)).mean()) + 1e-6 * arm.length
     omega = math.tau * natural_frequency(arm, pressures.mean(0))
     freedoms = int(np.median(count_freedoms(in_u, arm.length)))
-    return Scales(arm.length, omega, pressure_lag(arm), travel, bounds.span, freedoms)
+    muscles = any(t.kind == "mckibben" for each in arm.segments for t in each.chamber_tables)
+    return Scales(arm.length, omega, pressure_lag(arm), travel, bounds.span, freedoms, muscles)
