@@ -33,7 +33,7 @@ _PATHS: dict[str, dict[str, Any]] = {
     "eight, 4 s": {"shape": "eight", "period": 4, "laps": 1},
     "100 mm circle, 10 s": {"size": 0.1, "period": 10, "laps": 1},
 }
-_ROUGH_FILES = {MuscleArm: "muscle", TiltedMuscleArm: "tilted-muscle", VacuumArm: "vacuum"}
+ROUGH_FILES = {MuscleArm: "muscle", VacuumArm: "vacuum", TiltedMuscleArm: "tilted-muscle"}
 
 
 def fitted(name: str, rough: Path, source: Callable[[], Any]) -> continuum.Arm:
@@ -87,15 +87,15 @@ def other_arms() -> None:
 
     Each cell is the RMS error on the default circle, in mm and as a share of the length.
     """
-    print(f"{'':30}{'open loop':>16}{'predictive':>16}")
-    for plant, file in _ROUGH_FILES.items():
+    print(f"{'':22}{'open loop':>16}{'not learning':>16}{'default':>16}")
+    ways: list[dict[str, Any]] = [{"controller": "open-loop"}, {"learn": False}, {}]
+    for plant, file in ROUGH_FILES.items():
         arm = fitted(plant.__name__, BENCHMARK_ARM.with_stem(file), plant)
-        for name in list(_PATHS)[:2]:
-            path, row = controllers.named_path(arm, **_PATHS[name]), ""
-            for controller in ("open-loop", "predictive"):
-                error = _rms_after(_run(arm, path, plant(), controller=controller, learn=False), 0)
-                row += f"{error:8.2f} {error / 1e3 / arm.length:7.3%}"
-            print(f"{plant.__name__:16}{name:14}{row}", flush=True)
+        for period in (10, 2):
+            path = controllers.named_path(arm, period=period)
+            errors = [_rms_after(_run(arm, path, plant(), **way), 0) for way in ways]
+            row = "".join(f"{error:8.2f} {error / 1e3 / arm.length:7.3%}" for error in errors)
+            print(f"{plant.__name__:16}{period:4} s{row}", flush=True)
 
 
 def disturbances() -> None:
