@@ -11,7 +11,8 @@ def main() -> None:
     """Run the study that the command line names."""
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks")
     parser.add_argument(
-        "study", choices=["fidelity", "ik", "kinds", "remote-centre", "vision", *_CONTROL]
+        "study",
+        choices=["control-steps", "fidelity", "ik", "kinds", "remote-centre", "vision", *_CONTROL],
     )
     parser.add_argument("--plants", type=int, default=100, help="robustness")
     parser.add_argument("--arms", nargs="+", default=["three-segment", "bare"], help="fidelity")
@@ -28,6 +29,10 @@ def main() -> None:
 
         options = [chosen.plants] if chosen.study == "robustness" else []
         getattr(control, chosen.study.replace("-", "_"))(*options)
+    elif chosen.study == "control-steps":
+        from experiments.benchmarks import control_steps
+
+        control_steps.step_costs()
     elif chosen.study == "fidelity":
         from experiments.benchmarks import fidelity
 
