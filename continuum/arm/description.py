@@ -28,6 +28,7 @@ MOUNTS = {
     "horizontal": (0.0, -GRAVITY, 0.0),
     "weightless": (0.0, 0.0, 0.0),
 }
+_TILTED = " For a tilted base, give gravity = [x, y, z] instead."
 _EXAMPLES = Path(__file__).parent / "examples"
 
 
@@ -41,7 +42,7 @@ class Arm(Table):
     """A frozen description of an arm, calibrated or not. Every quantity is in SI."""
 
     format: int = FORMAT
-    mount: Annotated[str, one_of(*MOUNTS)] | None = None
+    mount: Annotated[str, one_of(*MOUNTS, otherwise=_TILTED)] | None = None
     gravity: Annotated[tuple[float, float, float], BeforeValidator(_three)] | None = (
         None  # in place of `mount`: its direction
     )

@@ -94,7 +94,10 @@ class Material(Table):
             return given
         name = plain_name(str(given["name"]))
         if name not in SILICONES:
-            raise InputError(f"unknown silicone '{given['name']}'. {suggest(name, SILICONES)}")
+            raise InputError(
+                f"unknown silicone '{given['name']}'. {suggest(name, SILICONES)} For another "
+                "material, write { young = ..., density = ... }."
+            )
         density, laws = SILICONES[name]
         known = {"young": f"{laws[law].young} Pa", "density": f"{density} kg/m^3"}
         return known | given | {"name": name}

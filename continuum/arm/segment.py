@@ -19,6 +19,7 @@ from continuum.files.schema import Angle, Length, Mass, Table, by_kind, one_or_l
 
 MAX_SEGMENTS = 100
 _TAPERS = 0.05, 20.0  # beyond these the rod's polynomials cannot follow the strain
+_COLLAPSED = -0.85  # an extension
 _STAND_IN_MODULUS = 1e6  # any would do, for a section that is given by its stiffnesses [Pa]
 
 Payload = Annotated[Mass, Field(ge=0), plausible("mass", "0 g", "1000 kg")]
@@ -53,6 +54,12 @@ class Cap(Table):
     mass: Payload = 0.0
 
 
+def _two_angles(given: Any) -> Any:
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        raise InputError('must be two angles, about x and about y, like ["30 deg", "0 deg"].')
+    return given
+
+
 def _stiffnesses_need_no_kind(given: Any) -> Any:
     if isinstance(given, dict) and given.keys() & (GivenStiffness.model_fields.keys() - {"kind"}):
         return {"kind": "stiffness"} | given
@@ -80,8 +87,10 @@ class Segment(Table):
     ] = None
     limiting_layer: LimitingLayer | None = None
     spine: Spine | None = None
-    rest_bend: tuple[Bend, Bend] = (0.0, 0.0)  # about x and y, over its length, with no load
+    # About x and y, over its length, with no load.
+    rest_bend: Annotated[tuple[Bend, Bend], BeforeValidator(_two_angles)] = (0.0, 0.0)
     cap: Cap = Cap()
+    _collapses: bool = False  # found once, so that it holds while JAX traces the sizes
 
     @property
     def chamber_tables(self) -> tuple[Chambers, ...]:
@@ -131,7 +140,9 @@ class Segment(Table):
     @property
     def host(self) -> Host:
         """Itself, as its chambers see it."""
-        return Host(self.section, self.radius, self.length, self.taper, self.solid.young)
+        return Host(
+            self.section, self.radius, self.length, self.taper, self.solid.young, self._collapses
+        )
 
     @property
     def is_bare(self) -> bool:
@@ -143,7 +154,25 @@ class Segment(Table):
         self._check_sizes()
         self._check_material()
         self._check_walls()
+        self._collapses = self._least_extension() < _COLLAPSED
         return self
+
+    def _stiffness_moments(self) -> np.ndarray:
+        """(3, 3) area moments times a modulus, of the section with no holes and of any springs."""
+        springs = sum(table.spring_moments(at, self.host, np) for table, at in self.each_chamber)
+        if isinstance(self.section, GivenStiffness):
+            return self.section.stiffness_moments(np) + springs
+        return self.solid.young * self.section.area_moments(self.radius, np) + springs
+
+    def _least_extension(self) -> float:
+        """Of any chamber under any vacuum within the limits, if they were linear pistons."""
+        suctions = np.array([table.min_pressure for table, _ in self.each_chamber])
+        if not suctions.any():
+            return 0.0
+        bores = np.array([t.area_moments(at, self.host, np)[2] for t, at in self.each_chamber])
+        flexibility = np.linalg.pinv(self._stiffness_moments())
+        extensions = bores / bores[:, 2:] @ flexibility @ bores.T * suctions
+        return float(np.minimum(extensions, 0).sum(1).min())
 
     def _check_sizes(self) -> None:
         if self.section.needs_radius and self.radius is None:
@@ -174,8 +203,7 @@ class Segment(Table):
                 "helical fibres work against their wall, so they need a 'material' in place of "
                 "the 'section' of stiffnesses."
             )
-        springs = [table.spring_moments(at, self.host, np) for table, at in self.each_chamber]
-        stiffness = self.section.stiffness_moments(np) + sum(springs)
+        stiffness = self._stiffness_moments()
         in_metres = np.diag([1 / self.outer_radius, 1 / self.outer_radius, 1])
         least, _, most = np.linalg.eigvalsh(in_metres @ stiffness @ in_metres)
         if least <= 1e-14 * most and not self.spine:
@@ -187,10 +215,12 @@ class Segment(Table):
     def _check_walls(self) -> None:
         core = max(self.lumen, self.spine.radius if self.spine else 0.0)
         if core and not self.host.encloses(shapes.circle_outline(core, 0.0, 0.0, np)):
+            where = f"{self.section.kind} section that is too narrow for it"
+            if self.radius:
+                where = f"segment of radius {self.radius * 1e3:g} mm"
             raise InputError(
                 f"the {'lumen' if core == self.lumen else 'spine'} breaks the wall: its radius is "
-                f"{core * 1e3:g} mm, in a segment of radius {self.outer_radius * 1e3:g} mm. "
-                "Make it smaller."
+                f"{core * 1e3:g} mm, in a {where}. Make it smaller."
             )
         if self.chamber_count > MAX_CHAMBERS:
             raise InputError(f"{self.chamber_count} chambers, and the limit is {MAX_CHAMBERS}.")

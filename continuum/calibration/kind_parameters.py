@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from continuum import rotations
 from continuum.arm.actuators import Bellows, Chambers, HelicalCavities, Muscles
-from continuum.arm.actuators.bellows import StoppedPiston
+from continuum.arm.actuators.base import StoppedPiston
 from continuum.arm.actuators.mckibben import Braid
 from continuum.arm.description import Arm
 from continuum.arm.fitted import FINE_THRESHOLDS, MAX_FRICTION

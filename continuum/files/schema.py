@@ -74,12 +74,12 @@ def plain_name(text: str) -> str:
     return "-".join(text.lower().replace("_", " ").split())
 
 
-def one_of(*names: str) -> BeforeValidator:
+def one_of(*names: str, otherwise: str = "") -> BeforeValidator:
     """Accept these names in any letter case, and suggest the nearest for a wrong one."""
 
     def choose(value: Any) -> str:
         if plain_name(str(value)) not in names:
-            raise InputError(f"'{value}' is not known. {suggest(str(value), names)}")
+            raise InputError(f"'{value}' is not known. {suggest(str(value), names)}{otherwise}")
         return plain_name(str(value))
 
     return BeforeValidator(choose)
@@ -105,7 +105,7 @@ def by_kind(base: type[Table]) -> BeforeValidator:
             if others and kind not in others:
                 raise InputError(
                     f"'{key}' is no key of the kind '{kind}'. Remove it, or set "
-                    f'kind = "{others[0]}".'
+                    f'kind = "{others[0]}". {suggest(key, kinds[kind].model_fields)}'
                 )
         return kinds[kind].model_validate(value | {"kind": kind}, context=info.context)
 
@@ -230,6 +230,8 @@ def _describe(fault: ErrorDetails, schema: type[Table]) -> str:
         cause = str(fault["ctx"]["error"])
     elif fault["type"] == "int_type":
         cause = f"must be a whole number without quotes (found {fault['input']!r:.60})."
+    elif fault["type"] == "float_parsing":
+        cause = f"must be a plain number, with no unit or quotes (found {fault['input']!r:.60})."
     elif fault["type"] == "tuple_type":
         cause = "must be a list, in [brackets], or tables headed by [[double brackets]]."
     elif fault["type"] == "model_type":

@@ -2,7 +2,7 @@
 
 Each segment has one strain, at which the section's elastic stress balances its actuators'. So it
 is an arc: over the length L it turns by exp(curvature L), and stretches by one plus its extension.
-A tapered segment takes its mean curvature, so its turn is exact and its end a little out of place.
+A tapered segment takes its mean curvature, so its turn is exact, but its end is out of place.
 """
 
 import dataclasses
@@ -119,6 +119,7 @@ class _Iterate(NamedTuple):
     slope: Array  # (S,): of the energy along it, at its start
     radius: Array  # (S,): of the trust region
     size: Array  # of the longest Newton step that was cut to that
+    stable: Array  # whether every section was, where the last step started
     iteration: Array
 
 
@@ -131,7 +132,8 @@ def _strain_by_newton(sections: _Sections, guess: Array) -> Array:
 
     def newton(last: _Iterate) -> _Iterate:
         excess, stiffness = sections.response(last.strain)
-        step = -_solve_definite(stiffness, excess)
+        # On the way a section may be unstable, as a helical tube is before it has twisted.
+        step, stable = _solve_made_definite(stiffness, -excess)
         size, taken = length(step), length(last.step)
         # A muscle that goes slack or a stop that closes could make full steps go to and fro.
         overshot = (excess * last.step).sum(1) > -_OVERSHOOT * last.slope
@@ -139,15 +141,17 @@ def _strain_by_newton(sections: _Sections, guess: Array) -> Array:
         radius = jnp.minimum(radius, _LONGEST_STEP)
         step *= (radius / jnp.maximum(size, radius))[:, None]
         slope = (excess * step).sum(1)
-        return _Iterate(last.strain + step, step, slope, radius, size.max(), last.iteration + 1)
+        strain, count = last.strain + step, last.iteration + 1
+        return _Iterate(strain, step, slope, radius, size.max(), stable.all(), count)
 
     def unfinished(last: _Iterate) -> Array:
         return (last.size > _TOLERANCE) & (last.iteration < _NEWTON_STEPS)
 
     none = jnp.zeros(len(guess))
-    start = _Iterate(guess, 0 * guess, none, none + _LONGEST_STEP, jnp.array(np.inf), jnp.array(0))
+    scalars = jnp.array(np.inf), jnp.array(False), jnp.array(0)
+    start = _Iterate(guess, 0 * guess, none, none + _LONGEST_STEP, *scalars)
     found = jax.lax.while_loop(unfinished, newton, start)
-    solved = (found.size <= _TOLERANCE) & (found.strain[:, 5] > -1).all()
+    solved = (found.size <= _TOLERANCE) & found.stable & (found.strain[:, 5] > -1).all()
     return jnp.where(solved, found.strain, jnp.nan)
 
 
@@ -156,21 +160,23 @@ def _strain_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """By the implicit function theorem."""
     strain = _strain_by_newton(*primals)
     (_, stiffness), (change, _) = jax.jvp(lambda s: s.response(strain), primals[:1], tangents[:1])
-    return strain, -_solve_definite(stiffness, change)
+    return strain, _solve_made_definite(stiffness, -change)[0]
 
 
-def _solve_definite(matrices: Array, vectors: Array) -> Array:
-    """(S, 6), by Gauss-Jordan elimination. NaN unless the (S, 6, 6) matrices are positive definite.
+def _solve_made_definite(matrices: Array, vectors: Array) -> tuple[Array, Array]:
+    """(S, 6) solutions, and whether each of the (S, 6, 6) matrices is positive definite.
 
-    At this size it is several times quicker than a call to LAPACK.
+    It is Gauss-Jordan elimination, which at this size is several times quicker than LAPACK. A
+    negative pivot is taken as positive, so that a Newton step still goes downhill.
     """
     pivots = []
     for row in range(6):
         pivots.append(matrices[:, row, row])
-        factors = (matrices[:, :, row] - np.eye(6)[row]) / pivots[-1][:, None]
+        size = jnp.abs(pivots[-1])[:, None]
+        factors = jnp.where(np.eye(6, dtype=bool)[row], size - 1, matrices[:, :, row]) / size
         vectors = vectors - factors * vectors[:, row, None]
         matrices = matrices - factors[:, :, None] * matrices[:, None, row]
-    return vectors * jnp.where(jnp.stack(pivots, axis=1) > 0, 1.0, jnp.nan)
+    return vectors, (jnp.stack(pivots, axis=1) > 0).all(1)
 
 
 def _mean_curvature_factors(taper: Array) -> Array:

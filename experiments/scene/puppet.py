@@ -75,7 +75,8 @@ class Puppet:
         if excess.max() > 1:
             warn(
                 f"a logged tip is over {_FARTHEST:.0%} of the length from the model's, so the arm "
-                "is drawn short of it. Give an arm file that is calibrated in this log's frame."
+                "is drawn short of it. Unless it swings that far, give an arm file that is "
+                "calibrated in this log's frame."
             )
         miss /= np.maximum(excess, 1)
         slopes = 1.5 * share * (2 - share) * miss[..., None, :] / length

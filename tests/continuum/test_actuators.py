@@ -85,6 +85,37 @@ def test_bellows_stop_where_their_folds_touch():
     assert model.tip([-8e4] * 3)[2] == pytest.approx(0.09, rel=0.01)
 
 
+def test_a_vacuum_does_not_make_a_muscle_push():
+    """A sensor's offset is enough to log one."""
+    np.testing.assert_allclose(
+        continuum.model(arm_of(MUSCLES), "pcc").tip([-5e3, 0, 0]), [0, 0, L], atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_soft_bellows_stop_short_of_zero_length_by_default(kind):
+    model = continuum.model(arm_of(BELLOWS | {"stiffness": 50.0}, axial=0.0), kind)
+    assert model.tip([-1e4] * 3)[2] == pytest.approx(L - 1e4 * 2e-4 / 50)
+    assert model.tip([-8e4] * 3)[2] == pytest.approx(0.1 * L, abs=0.005 * L)
+
+
+def test_a_vacuum_bends_a_pneunet_back_until_its_slots_close():
+    (segment,) = continuum.load_arm(continuum.example_file("pneunet")).segments
+    cells = segment.chambers.model_copy(update={"min_pressure": -8e4})
+    arm = continuum.Arm(mount="weightless", segments=[dict(segment) | {"chambers": cells}])
+    closed = (cells.cells - 1) * cells.gap / segment.section.height
+    assert end_of(continuum.model(arm, "pcc"), [-8e4])[1][0] == pytest.approx(-closed, rel=0.15)
+
+
+def test_a_helical_tube_that_is_unstable_until_it_twists_solves_from_straight():
+    tube = {"kind": "helical", "count": 1, "radius": 0.005, "offset": 0, "max_pressure": 1e5}
+    segment = {"length": 0.08, "radius": 0.008, "material": "dragon-skin-10"}
+    segment["chambers"] = tube | {"fibre_angles": ["60 deg"]}
+    model = continuum.model(continuum.Arm(mount="weightless", segments=[segment]), "pcc")
+    ramp = continuum.simulate(model, np.arange(51.0), np.linspace(0, 1e5, 51).clip(0, 9e4)[:, None])
+    np.testing.assert_allclose(model.tip([9e4]), ramp.tip[-1], atol=1e-8)
+
+
 def test_convolutions_are_as_stiff_as_the_plate_equation_says():
     inner, outer, wall, young = 5e-3, 11e-3, 6e-4, 2e7
     rigidity = young * wall**3 / (12 * 0.75)

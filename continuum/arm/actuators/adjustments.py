@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from continuum.arm.actuators.bellows import StoppedPiston
+from continuum.arm.actuators.base import StoppedPiston
 from continuum.arm.actuators.helical import WoundTube
 from continuum.arm.actuators.mckibben import NEUTRAL_ANGLE, Braid
 

@@ -22,6 +22,7 @@ from continuum.files.schema import Angle, Pressure, Stiffness, Table, plausible
 
 MAX_CHAMBERS = 24
 ATMOSPHERE = 101_325.0  # [Pa]
+_STOP_STRAIN = 0.005  # by which a full vacuum presses closed walls together
 
 Spring = Annotated[Stiffness, Field(ge=0), plausible("stiffness", "0 N/mm", "1e4 N/mm")]
 _PerChamber = Field(min_length=1, max_length=MAX_CHAMBERS)
@@ -46,6 +47,22 @@ class Piston(NamedTuple):
         return -thrust * (1 + extension)
 
 
+class StoppedPiston(NamedTuple):
+    """A piston that meets a stiff stop as it shortens."""
+
+    closed: float  # the extension at which its walls touch, below zero
+    stop: float  # their E A from then on [N]
+
+    @classmethod
+    def under(cls, suction: Any, closed: Any) -> "StoppedPiston":
+        """One whose stop hardly yields to the pull of a full vacuum, `suction` [N]."""
+        return cls(closed, suction / _STOP_STRAIN)
+
+    def potential(self, extension: Any, twist: Any, thrust: Any, xp: ModuleType) -> Any:
+        pressed = xp.minimum(extension - self.closed, 0.0)
+        return self.stop * pressed**2 / 2 - thrust * (1 + extension)
+
+
 class Host(NamedTuple):
     """What chambers may need to know of their segment. Sizes are at its base."""
 
@@ -54,6 +71,7 @@ class Host(NamedTuple):
     length: Any  # [m]
     taper: Any  # the size at its tip over that at its base
     young: Any  # [Pa]
+    collapses: bool = False  # whether a vacuum could shorten a chamber to nearly nothing
 
     def axial_rigidity(self, stiffness: Any) -> Any:
         """E A at the base [N], of a spring of this `stiffness` [N/m] that tapers with the body."""
@@ -151,8 +169,9 @@ class Chambers(Table):
                 "give it as min_pressure, and leave max_pressure out."
             )
         if info.context and not (upper - lower >= 100 and upper <= 10e6):
+            key, given = ("max_pressure", upper) if upper else ("min_pressure", lower)
             raise InputError(
-                f"max_pressure: {upper / 1e3:g} kPa is outside the range 100 Pa to 10 MPa above "
-                "min_pressure. Check the number and its unit."
+                f"{key}: {given / 1e3:g} kPa is outside the range 100 Pa to 10 MPa from the other "
+                "limit. Check the number and its unit."
             )
         return self

@@ -8,13 +8,13 @@ rigidity D, deflects by
 """
 
 from types import ModuleType
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
 from pydantic import Field, StrictInt
 
-from continuum.arm.actuators.base import Actuator, Chambers, Host, Piston, Spring
+from continuum.arm.actuators.base import Actuator, Chambers, Host, Piston, Spring, StoppedPiston
 from continuum.arm.materials import Material
 from continuum.arm.section import Bending, Offset, Radius
 from continuum.arm.shapes import TOUCHING, disc
@@ -22,18 +22,7 @@ from continuum.errors import InputError
 from continuum.files.schema import Area, Length, Table, plausible
 
 _POISSON = 0.5  # every material is incompressible
-_STOP_STRAIN = 0.005  # by which full vacuum presses closed folds together
-
-
-class StoppedPiston(NamedTuple):
-    """A piston that meets a stiff stop as it shortens."""
-
-    closed: float  # the extension at which the folds touch, below zero
-    stop: float  # their E A from then on [N]
-
-    def potential(self, extension: Any, twist: Any, thrust: Any, xp: ModuleType) -> Any:
-        pressed = xp.minimum(extension - self.closed, 0.0)
-        return self.stop * pressed**2 / 2 - thrust * (1 + extension)
+_CLOSED = 0.1  # of its length, for a bellows whose file does not say
 
 
 class Convolutions(Table):
@@ -95,10 +84,12 @@ class Bellows(Chambers):
 
     def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
         closed = self._closed_length()
+        if closed is None and host.collapses:
+            closed = _CLOSED * host.length
         if closed is None or not self.min_pressure:
             return Piston()
         suction = -self.min_pressure * np.pi * self.radius**2
-        return StoppedPiston(closed / host.length - 1, suction / _STOP_STRAIN)
+        return StoppedPiston.under(suction, closed / host.length - 1)
 
     def _closed_length(self) -> float | None:
         if self.closed_length is None and (folds := self.convolutions):

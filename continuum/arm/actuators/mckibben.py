@@ -31,14 +31,16 @@ class Braid(NamedTuple):
 
     def potential(self, extension: Any, twist: Any, thrust: Any, xp: ModuleType) -> Any:
         stretch, cos2, sin2 = 1 + extension, xp.cos(self.angle) ** 2, xp.sin(self.angle) ** 2
+        extends = self.angle > NEUTRAL_ANGLE
+        thrust = xp.where(extends | (thrust >= 0), thrust, 0.0)  # a vacuum only flattens the tube
         volume = stretch * (1 - stretch**2 * cos2) / sin2
         energy = self.rubber * extension**2 / 2 - thrust * (volume - 1)
 
         pull = (3 * stretch**2 * cos2 - 1) / sin2  # for a unit thrust
-        tension = xp.maximum(thrust, 0.0) * pull + self.rubber * extension
+        tension = thrust * pull + self.rubber * extension
         # With no tension it counts as taut if pressure would pull, so solvers see that it can.
         taut = (tension > 0) | ((tension == 0) & (pull > 0))
-        return xp.where(taut | (self.angle > NEUTRAL_ANGLE), energy, 0.0)
+        return xp.where(taut | extends, energy, 0.0)
 
 
 class Muscles(Chambers):

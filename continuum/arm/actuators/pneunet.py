@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 import pydantic
 from pydantic import Field, StrictInt
 
-from continuum.arm.actuators.base import Actuator, Chambers, Host, Piston
+from continuum.arm.actuators.base import Actuator, Chambers, Host, Piston, StoppedPiston
 from continuum.arm.section import Radius, Rectangle
 from continuum.arm.shapes import TOUCHING, polygon, rectangle_outline
 from continuum.errors import InputError
@@ -87,7 +87,13 @@ class PneuNet(Chambers):
         return polygon(self.slices(host, xp)[0].hole, xp)
 
     def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
-        return Piston()
+        if not self.min_pressure:
+            return Piston()
+        # A vacuum bends it backward about its bottom, until the slots close at their top.
+        bore, height = self.area_moments(0.0, host, xp), _sides(host)[1]
+        share = bore[2, 1] / bore[2, 2] / height + 0.5  # of the height, at the cavity's centre
+        closed = -share * (self.cells - 1) * self.gap / host.length
+        return StoppedPiston.under(-self.min_pressure * bore[2, 2], closed)
 
     def check_fit(self, host: Host, core: float) -> None:
         width, height = _sides(host)
