@@ -32,7 +32,8 @@ from continuum.files.log import Log
 from continuum.models import Model, body_of
 from continuum.models.build import model as build_model
 
-_EFFORT, _QUICK_EFFORT = (440, 3), (260, 2)  # the samples that are fitted, and the most simulations
+_SAMPLES, _QUICK_SAMPLES = 440, 260  # that are fitted
+_SIMULATIONS = 3  # the most for one defect correction
 _LEAST_LAW = 0.03  # of the narrowest range: the pressure law's knots spread over this at least
 _TICKS_A_PERIOD, _TICK_RANGE = 16, (0.005, 0.02)  # of the drive's clock, for the lowest mode [s]
 
@@ -64,7 +65,7 @@ def calibrate(
     """Fit the arm to logs of times, pressures and tip positions, all in one world frame.
 
     Further markers and orientations are used too, and an angle will do in place of the tip. Any
-    earlier calibration is replaced. A `quick` fit takes about half the time, and is less exact.
+    earlier calibration is replaced. A `quick` fit takes fewer samples, and is less exact.
     `gauge` vouches for pressures that look absolute. `progress` is told the share that is done.
 
     Raises CalibrationError, with the likely cause, where the fit must not be used.
@@ -83,7 +84,7 @@ def calibrate(
         part is same and part.log.tip_times is not None and part.log.stamped
         for part, same in zip(excerpts, given, strict=True)
     )
-    count, simulations = _QUICK_EFFORT if quick else _EFFORT
+    count = _QUICK_SAMPLES if quick else _SAMPLES
     start = first_predictor(rough, excerpts, layout, regulator)
     rows, samples = start.samples, start.samples.take(count)
     training = ~samples.held_out
@@ -108,10 +109,10 @@ def calibrate(
             readings.append(simulated(fitted, model, layout, log.times, program, when))
         return np.vstack(readings)
 
-    trial = stages.with_early_correction(trial, rows, simulate, 2 * simulations)
+    trial = stages.with_early_correction(trial, rows, simulate, 2 * _SIMULATIONS)
     trial, scales, last = stages.with_parts(trial, training)
     report(0.7)
-    trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, simulations)
+    trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, _SIMULATIONS)
     report(0.85)
     trial, predicted = stages.against_the_files_stiffness(trial, predicted, scales, rows, simulate)
     if (whole := stages.with_last_parts(trial, training, last)) is not trial:
