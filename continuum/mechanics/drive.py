@@ -12,6 +12,7 @@ The law has a piecewise-linear slope, with knots of its own on each side of zero
 learned residual, is a sum of Gaussian radial basis functions (SciPy manual, RBFInterpolator).
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -94,6 +95,18 @@ class Drive(NamedTuple):
         slopes = np.array([self.slopes, self.vacuum_slopes])
         added = self.offset, slopes - 1, self.coupling, self.rbf_weights
         return not any(np.asarray(part).any() for part in added)
+
+    def trimmed(self) -> "Drive":
+        """The same map, without the padding of the learned residual. Not for use under jit."""
+        used = np.flatnonzero(np.asarray(self.rbf_weights).any(0))
+        half = RADIAL_BASES // 2  # so that there are few shapes to compile for
+        count = math.ceil((used.max(initial=-1) + 1) / half) * half
+        return self._replace(
+            rbf_centres=np.asarray(self.rbf_centres)[:count],
+            rbf_inputs=np.asarray(self.rbf_inputs)[:count],
+            rbf_widths=np.asarray(self.rbf_widths)[:count],
+            rbf_weights=np.array(self.rbf_weights)[:, :count].copy(),
+        )
 
     def _along_law(self, gauge: Array) -> tuple[Array, Array, Array, Array]:
         """The slopes and the last knot [Pa] on each pressure's side of zero.

@@ -91,7 +91,7 @@ class Outputs:
         motion = 2 * len(reduced.projection)  # the states that come before the disturbances
         effects = jax.tree.map(lambda rows: np.insert(rows, [0] * motion, 0.0, axis=-1), effects)
         retardation = np.asarray(rod.body.retardation).mean()
-        parts = reduced, rod.drive, rod.frame, effects, offsets, retardation, gauges
+        parts = reduced, rod.drive.trimmed(), rod.frame, effects, offsets, retardation, gauges
         self.model = FilterModel._make(parts)
 
     def measurement(self, sighting: Sighting, outputs: np.ndarray, variance: float) -> Measurement:

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from continuum.arm.fitted import RadialBasis
 from continuum.models import drive_of
 
 FRICTION = {"friction": 0.05, "friction_width": 3e4}
@@ -59,3 +60,11 @@ def test_the_inverse_undoes_them(drive_with, fit):
     commands = drive.invert_memory(times, wanted[:, None])[:, 0]
     assert np.abs(commands - wanted).max() > 2e3
     np.testing.assert_allclose(response(drive, commands), wanted, atol=1)
+
+
+@pytest.mark.parametrize(("count", "kept"), [(0, 0), (3, 16), (17, 32)])
+def test_trimming_the_residuals_padding_leaves_the_map_as_it_was(drive_with, count, kept):
+    bases = [RadialBasis(centre=[1e3 * k] * 3, width=2e4, added=[0, 500, 0]) for k in range(count)]
+    drive, pressures = drive_with(residual=tuple(bases)), np.array([1e4, 2e4, 0])
+    assert len(drive.trimmed().rbf_widths) == kept
+    np.testing.assert_allclose(drive.trimmed().static_map(pressures), drive.static_map(pressures))
