@@ -14,7 +14,7 @@ from continuum.arm.cad import Cad
 from continuum.arm.composite import section_properties
 from continuum.arm.fitted import Calibration, ChannelFit, SegmentFit, SimulatedPlant
 from continuum.arm.segment import MAX_SEGMENTS, Cap, Payload, Segment, mean_area_factor
-from continuum.arm.surrogate import SegmentLaw, Surrogate, fingerprint
+from continuum.arm.surrogate import SegmentLaw, Surrogate, beneath_law, fingerprint
 from continuum.bounds import Bounds
 from continuum.errors import InputError, suggest
 from continuum.files.disk import PathLike, read_text, write_atomically
@@ -162,6 +162,10 @@ class Arm(Table):
         chambers = tables if isinstance(segment.chambers, tuple) else next(iter(tables), None)
         segment = segment.model_copy(update={"repeat": 1, "cap": Cap(), "chambers": chambers})
         return Arm(mount="weightless", segments=(segment,), cad=self.cad)
+
+    def beneath_surrogate(self) -> "Arm":
+        """The arm whose plain rod a surrogate's laws add to."""
+        return self.model_copy(update={"segments": tuple(map(beneath_law, self.segments))})
 
     def kinds_of_segment(self) -> dict[str, list[int]]:
         """For each fingerprint, the places in the chain of the segments that have it."""

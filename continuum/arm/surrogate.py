@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import Field
 
-from continuum.arm.actuators import Cavities, Chambers
+from continuum.arm.actuators import Cavities, Chambers, PneuNet
 from continuum.arm.cad import Cad
 from continuum.arm.section import Round
 from continuum.arm.segment import Segment
@@ -87,6 +87,20 @@ def fingerprint(segment: Segment, cad: Cad | None) -> str:
     # Rounded, so that the same size in another unit is the same segment.
     words = [fact if isinstance(fact, str) else f"{round(fact, 12) + 0.0:.6g}" for fact in facts]
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
+
+
+def beneath_law(segment: Segment) -> Segment:
+    """The segment whose plain rod a learned law adds to.
+
+    In FEM a PneuNet's layer is squeezed under the slots, and goes slack. A small network cannot
+    cancel so stiff a part, so here it is no stiffer than the rubber over it.
+    """
+    layer, chambers = segment.limiting_layer, segment.chambers
+    if not (layer and isinstance(chambers, PneuNet)):
+        return segment
+    stiffness = min(layer.stiffness, segment.solid.young * chambers.slot_floor)
+    layer = layer.model_copy(update={"stiffness": stiffness})
+    return segment.model_copy(update={"limiting_layer": layer})
 
 
 def chamber_shape(chambers: Chambers) -> dict[str, Any]:

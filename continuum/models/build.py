@@ -64,7 +64,7 @@ def model(
 def _built(arm: Arm, kind: str, force: tuple[float, ...], refine: int) -> Model:
     fit, laws = arm.fit, arm.surrogate_laws() if kind == "surrogate" else []
     frame = Frame._make([rotation_matrix(fit.rotation), np.array(fit.origin), np.array(fit.marker)])
-    body, bounds = body_of(arm), arm.bounds
+    body, bounds = body_of(arm.beneath_surrogate() if laws else arm), arm.bounds
     structure = Structure(
         pieces=tuple(length for s in arm.chain for length in (s.length, s.cap.length)),
         radii=tuple((s.outer_radius, s.outer_radius * s.taper) for s in arm.chain),

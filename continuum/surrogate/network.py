@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from continuum.arm.actuators import Chambers, HelicalCavities
+from continuum.arm.actuators import Chambers, HelicalCavities, PneuNet
 from continuum.arm.composite import section_properties
 from continuum.arm.description import Arm
 from continuum.arm.section import Round
@@ -17,6 +17,7 @@ from continuum.rod.learned import Weights
 _UNITS = 48  # with their mirror images and turned copies
 _MOST_FREE_UNITS = 24
 _TYPICAL_STRAIN = 0.15
+_BRACED = 1.0  # in typical energies
 
 
 class Network(NamedTuple):
@@ -48,17 +49,22 @@ def network_for(arm: Arm, pressure: float) -> tuple[Network, np.ndarray, np.ndar
     scale = np.append(strains, pressure * section.chamber_areas / segment.solid.young)
     network = Network(symmetries, scale, section.area * _TYPICAL_STRAIN**2)
 
-    # Shear stays small, and so does twist without helical fibres. Only a CAD body or a taper
-    # changes much along its length.
-    place = 1.0 if arm.cad or segment.taper != 1 else 0.2
+    # Shear stays small, and so does twist without helical fibres. Only a CAD body, a taper or a
+    # PneuNet, whose end cells hardly bend, changes much along its length.
+    is_pneunet = isinstance(segment.chambers, PneuNet)
+    place = 1.0 if arm.cad or segment.taper != 1 or is_pneunet else 0.2
     twist = 0.7 if any(isinstance(t, HelicalCavities) for t in segment.chamber_tables) else 0.1
     spread = np.array(
         [0.7, 0.7, twist, 0.1, 0.1, 0.7, *[1.0] * arm.channels, place, place, 1.0, 0.3]
     )
     count = min(-(-_UNITS // len(symmetries)), _MOST_FREE_UNITS)
     units = 0.7 * spread * np.random.default_rng(0).normal(size=(count, len(spread)))
-    units[:, -1] = 0.0  # so the law starts as the plain rod's
-    first = np.append(np.zeros(6 * len(scale)), units)
+    units[:, -1] = 0.0  # so the units add nothing at first
+    linear = np.zeros((6, len(scale)))
+    if is_pneunet:
+        # A rod that buckles out of its plane of bending cannot be trained, so it starts stiff.
+        linear[1, 1] = linear[2, 2] = _BRACED
+    first = np.append(linear, units)
     return network, first, np.append(np.ones(6 * len(scale)), np.tile(spread, count))
 
 

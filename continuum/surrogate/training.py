@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.arm.actuators import PneuNet
 from continuum.arm.description import Arm
 from continuum.cores import cores
 from continuum.mechanics.body import body_of
@@ -34,7 +35,18 @@ _STRIDE = 0.15  # a derivative's error counts as its effect over this share of t
 _PRIOR = 1e-3  # the error that a parameter must save, to stray by its prior
 _SOFTEST = 0.02  # of the plain rod's stiffness: the law is kept convex, so it has one equilibrium
 _CONVEXITY = 0.03  # the weight of that against the errors
-_STAGES = ((0.3, 8), (0.6, 10), (1.0, 60))  # the share of the samples, gentlest first; iterations
+
+
+class _Schedule(NamedTuple):
+    stages: tuple[tuple[float, int], ...]  # the share of the samples, gentlest first; iterations
+    damping: float  # at the start of each
+    outlier: float | None = None  # beyond this, a derivative's error counts for less
+
+
+_USUAL = _Schedule(((0.3, 8), (0.6, 10), (1.0, 60)), 1e-2)
+# Its derivatives jump where its layer goes slack or its walls meet, and no smooth law follows that.
+# Its gentle states say little of the rest, so it takes all at once, in short steps.
+_PNEUNET = _Schedule(((1.0, 300),), 1e3, 0.01)
 
 
 class _Segment(NamedTuple):
@@ -99,6 +111,7 @@ def _nonconvexity(segment: _Segment, theta: Array, strains: Array, pressures: Ar
 
 class _Fit(NamedTuple):
     theta: np.ndarray
+    loss: float
     residuals: np.ndarray
     jacobian: np.ndarray
     coordinates: np.ndarray  # of each state
@@ -109,12 +122,13 @@ class Trainer:
     def __init__(self, arm: Arm, pressure: float) -> None:
         """`arm` is one segment alone, sampled up to `pressure` [Pa] either way."""
         network, self.first, self.prior_std = network_for(arm, pressure)
+        self.schedule = _PNEUNET if isinstance(arm.chain[0].chambers, PneuNet) else _USUAL
         # A CAD body's cavities may each act on a short stretch of it.
         self.degree = min(4 + arm.channels, 10) if arm.cad else 0
         resolution = Resolution(max(self.degree, 4), max(self.degree, 4) + 3, False)
         nodes = grid((resolution,), tuple((0, height) for height in HEIGHTS))
         hyperelastic = np.array([float(arm.chain[0].solid.hyperelastic)])
-        self.segment = _Segment(body_of(arm), hyperelastic, nodes, network)
+        self.segment = _Segment(body_of(arm.beneath_surrogate()), hyperelastic, nodes, network)
         self.straight = np.zeros(nodes.basis.shape[-1])
 
     def train(self, samples: SegmentSamples, progress: Callable[[float], None]) -> np.ndarray:
@@ -123,11 +137,11 @@ class Trainer:
         sizes = np.abs(samples.pressures)
         pressed = sizes[:, 0].max(1, initial=0) / sizes.max(initial=1)
         order, theta, done = np.argsort(turned + pressed), self.first, 0
-        for share, iterations in _STAGES:
+        for share, iterations in self.schedule.stages:
             chosen = _rows(samples, order[: max(round(share * len(order)), 2)])
             for fit in self._descend(chosen, theta, iterations):
                 theta, done = fit.theta, done + 1
-                progress(done / sum(count for _, count in _STAGES))
+                progress(done / sum(count for _, count in self.schedule.stages))
         return theta
 
     def weights(self, theta: np.ndarray) -> Weights:
@@ -142,12 +156,12 @@ class Trainer:
     def _descend(
         self, samples: SegmentSamples, theta: np.ndarray, iterations: int
     ) -> Iterator[_Fit]:
-        best, damping = self._evaluate(samples, theta, None), 1e-2
+        best, damping = self._evaluate(samples, theta, None), self.schedule.damping
         for _ in range(iterations):
             normal = best.jacobian.T @ best.jacobian + damping * np.diag(self.prior_std**-2.0)
             step = np.linalg.solve(normal, best.jacobian.T @ best.residuals)
             trial = self._evaluate(samples, best.theta - step, best)
-            better = (trial.residuals**2).sum() < (best.residuals**2).sum()
+            better = trial.loss < best.loss
             best, damping = (trial, damping / 2) if better else (best, damping * 5)
             yield best
 
@@ -170,6 +184,11 @@ class Trainer:
         weights[:, 0] = _OUTPUTS
         errors[:, 1:] -= errors[:, :1]
         jacobian[:, 1:] -= jacobian[:, :1]
+        excess = 0.0
+        if outlier := self.schedule.outlier:  # Cauchy's loss, by reweighting, and what that leaves
+            squares = ((errors * weights)[:, 1:] ** 2).sum(-1) / outlier**2
+            weights[:, 1:] /= np.sqrt(1 + squares)[..., None]
+            excess = outlier**2 * (np.log1p(squares) - squares / (1 + squares)).sum()
 
         soft, soft_jacobian = self._convexity(samples, theta, strains)
         residuals = [
@@ -179,7 +198,8 @@ class Trainer:
         ]
         jacobian = (jacobian * weights[..., None]).reshape(-1, len(theta))
         jacobian = np.vstack([jacobian, soft_jacobian, np.diag(_PRIOR / self.prior_std)])
-        return _Fit(theta, np.concatenate(residuals), jacobian, coordinates, strains)
+        joined = np.concatenate(residuals)
+        return _Fit(theta, joined @ joined + excess, joined, jacobian, coordinates, strains)
 
     def _convexity(
         self, samples: SegmentSamples, theta: np.ndarray, strains: np.ndarray

@@ -28,7 +28,6 @@ from fem.specimen import mesh_of, rubbers_of
 
 FORMAT = 1
 
-_WALKS, _WALKS_IN_A_PLANE = 8, 2  # by default. A symmetric body has half the loads to explore
 _LEGS = 3  # in a walk, which is what an interruption can lose
 _SHORT_OF_BALLOONING = 0.92, 0.98  # of its pressure: well short, unless the arm's limit is closer
 _HEADROOM = 1.15  # over the pressure limit, as calibration may find the real arm softer
@@ -133,7 +132,7 @@ def check_jobs(arm: Arm, mesh: str, bounds: Bounds, count: int) -> list[Job]:
 def sample_arm(
     arm: Arm,
     mesh: str,
-    walks: int | None,
+    walks: int,
     checks: int,
     executor: concurrent.futures.Executor,
     folder: Path,
@@ -143,10 +142,6 @@ def sample_arm(
     kinds = arm.kinds_of_segment()
     alone = {key: arm.segment_alone(places[0]) for key, places in kinds.items()}
     specimens = {key: _for_samples(specimen_of(alone[key], mesh)) for key in kinds}
-    counts = {
-        key: walks or (_WALKS if specimens[key].mesh.mirror is None else _WALKS_IN_A_PLANE)
-        for key in kinds
-    }
     ranges = {key: _ranges(arm, places) for key, places in kinds.items()}
 
     def run(jobs: list[tuple[str, Job]], start: float, end: float) -> dict[str, list]:
@@ -175,14 +170,14 @@ def sample_arm(
     jobs = [("arm", job) for job in check_jobs(arm, mesh, bounds, checks)]
     for key in kinds:
         chambers = alone[key].channels
-        for seed in range(counts[key] + max(counts[key] // 4, 1)):
+        for seed in range(walks + max(walks // 4, 1)):
             jobs.append((key, Job(wander, specimens[key], (ranges[key], chambers, _LEGS, seed))))
     walked = run(jobs, 0.1, 1.0)
 
     data = {}
     for key in kinds:
-        training = _joined(inflated[key] + walked[key][: counts[key]], ranges[key])
-        held_out = _joined(walked[key][counts[key] :], ranges[key])
+        training = _joined(inflated[key] + walked[key][:walks], ranges[key])
+        held_out = _joined(walked[key][walks:], ranges[key])
         held_out = SegmentSamples._make(column[1:] for column in held_out)  # rest is no test
         data[key] = SegmentData(alone[key], *ranges[key][:2], training, held_out)
     return data, walked.get("arm", [])

@@ -109,7 +109,8 @@ def _stacked(rows: list[list[np.ndarray]]) -> SegmentSamples:
 def inflate(specimen: Specimen, ranges: Ranges, peak: tuple[float, ...]) -> SegmentSamples:
     """Go toward these pressures [Pa] with no other load, until they are reached or a limit is."""
     walker, rows = _Walker(specimen, Loads(np.array(peak))), []
-    for share in (0.0, 0.4, 0.7, 1.0):
+    # A PneuNet changes its ways where its walls meet, and its short steps are the cheap ones.
+    for share in np.linspace(0, 1, 9) if specimen.mesh.graded else (0.0, 0.4, 0.7, 1.0):
         arrived = walker.go(Loads(share * np.array(peak)), _INFLATION_STEP)
         rows.append(walker.sample(_Case(walker.found.reached.loads.pressures), ranges))
         if not arrived or not peak:

@@ -24,7 +24,7 @@ from scipy.spatial.transform import Rotation
 from fem.meshing.mesh import TETRAHEDRON_NODES, SolidMesh, inverted, products
 from fem.meshing.refinement import refine
 from fem.solution import ErrorEstimate
-from fem.solving.continuation import EXACT, Reached, contact_in, correct, from_rest
+from fem.solving.continuation import EXACT, Reached, contact_in, correct, follow, from_rest
 from fem.solving.solid import Loads, Solid, State
 
 TOLERANCE = 0.03  # of the tip's motion. No answer with a larger estimate is given
@@ -107,17 +107,21 @@ def refined(
     while True:
         finer, prolongation = _finer(solid, here.indicators)
         finer.has_touched |= solid.has_touched
+        last = finer.last
         for guess in _guesses(solid, reached, finer, prolongation):
             state, stable, _ = correct(finer, guess, loads, tolerance)
             if state and stable:
                 break
         if state and stable:
             further = Reached(state, loads, 1.0)
-            finer.last = (state, loads) if finer.mesh.graded else None
         elif error and error.relative <= TOLERANCE:
             break  # the aim is not worth the whole way from rest
-        else:
-            further = from_rest(finer, loads)  # as for a much stretched wall, which splits badly
+        else:  # as for a much stretched wall, which splits badly
+            start = last or (finer.at_rest(), Loads(0 * loads.pressures))
+            finer.factorise(*start)
+            further = follow(
+                finer, *start, loads, last_tolerance=first_tolerance(finer.mesh, accuracy)
+            )
 
         if further.load_factor < 1:
             finer.factorise(further.state, further.loads)
@@ -128,6 +132,7 @@ def refined(
         if (contact := contact_in(finer, further.state)) is not None:
             reached, error = reached._replace(contact=contact), None
             break
+        finer.last = further[:2] if finer.mesh.graded else None
         if accuracy.once:
             return Refined(finer, further, None)
 

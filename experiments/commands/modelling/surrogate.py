@@ -16,14 +16,14 @@ from firmware.cache import results_folder
 if TYPE_CHECKING:
     from continuum.arm.surrogate import Check
 
-_WALKS = "Walks of six solves, for each kind of segment. Default: 8, or 2 for a PneuNet."
-
 
 def surrogate(
     arm_file: ArmFile,
     output: Annotated[Path, writes("The arm file to write.")],
     mesh: options.MeshName = None,
-    walks: Annotated[int | None, flag(_WALKS, min=1, max=500)] = None,
+    walks: Annotated[
+        int, flag("Walks of six solves, for each kind of segment.", min=1, max=500)
+    ] = 8,
     checks: Annotated[int, flag("Solves of the whole arm, to validate on.", min=0, max=500)] = 4,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
