@@ -22,6 +22,9 @@ from fem.solving.solid import Loads
 
 # A PneuNet's walls are one cell thick, and bend. The usual local bulk modulus would stiffen them.
 _PNEUNET_LOCAL_BULK = 0.5
+# A layer so many times stiffer than the rubber under a slot hardly stretches. On a stiffer one,
+# Newton's method no longer finds where it is slack.
+_INEXTENSIBLE = 110.0
 
 
 def rubbers_of(arm: Arm) -> list[Rubber]:
@@ -32,7 +35,8 @@ def rubbers_of(arm: Arm) -> list[Rubber]:
         taper = 1.0 if arm.cad else segment.taper
         rubber = _rubber(segment.solid, fit)._replace(windings=windings, layer=layer, taper=taper)
         if isinstance(segment.chambers, PneuNet) and not arm.cad:
-            rubber = rubber._replace(local_bulk=_PNEUNET_LOCAL_BULK)
+            most = _INEXTENSIBLE * 3 * rubber.shear_modulus * segment.chambers.slot_floor
+            rubber = rubber._replace(local_bulk=_PNEUNET_LOCAL_BULK, layer=min(layer, most))
         own.append(rubber)
     # Each further body has a material in every segment.
     others = []
