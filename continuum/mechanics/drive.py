@@ -13,7 +13,7 @@ learned residual, is a sum of Gaussian radial basis functions (SciPy manual, RBF
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -101,11 +101,12 @@ class Drive(NamedTuple):
         used = np.flatnonzero(np.asarray(self.rbf_weights).any(0))
         half = RADIAL_BASES // 2  # so that there are few shapes to compile for
         count = math.ceil((used.max(initial=-1) + 1) / half) * half
-        return self._replace(
-            rbf_centres=np.asarray(self.rbf_centres)[:count],
-            rbf_inputs=np.asarray(self.rbf_inputs)[:count],
-            rbf_widths=np.asarray(self.rbf_widths)[:count],
-            rbf_weights=np.array(self.rbf_weights)[:, :count].copy(),
+        drive: Any = Drive._make(np.asarray(leaf) for leaf in self)
+        return drive._replace(
+            rbf_centres=drive.rbf_centres[:count],
+            rbf_inputs=drive.rbf_inputs[:count],
+            rbf_widths=drive.rbf_widths[:count],
+            rbf_weights=drive.rbf_weights[:, :count].copy(),
         )
 
     def _along_law(self, gauge: Array) -> tuple[Array, Array, Array, Array]:
