@@ -31,7 +31,6 @@ from continuum.surrogate.samples import HEIGHTS, PERTURBATION, SegmentSamples
 # Errors are in lengths of the segment. Its end's turn moves all beyond it. Places on the way count
 # for little, as a bulging section has no true axis.
 _OUTPUTS = np.repeat([0.07, 0.07, 0.07, 1.0, 2.0], 3)
-_STRIDE = 0.15  # a derivative's error counts as its effect over this share of the load's range
 _PRIOR = 1e-3  # the error that a parameter must save, to stray by its prior
 _SOFTEST = 0.02  # of the plain rod's stiffness: the law is kept convex, so it has one equilibrium
 _CONVEXITY = 0.03  # the weight of that against the errors
@@ -40,13 +39,15 @@ _CONVEXITY = 0.03  # the weight of that against the errors
 class _Schedule(NamedTuple):
     stages: tuple[tuple[float, int], ...]  # the share of the samples, gentlest first; iterations
     damping: float  # at the start of each
-    outlier: float | None = None  # beyond this, a derivative's error counts for less
+    stride: float  # a derivative's error counts as its effect over this share of the load's range
+    outlier: float | None = None  # beyond this, an error counts for less
 
 
-_USUAL = _Schedule(((0.3, 8), (0.6, 10), (1.0, 60)), 1e-2)
+_USUAL = _Schedule(((0.3, 8), (0.6, 10), (1.0, 60)), 1e-2, 0.15)
 # Its derivatives jump where its layer goes slack or its walls meet, and no smooth law follows that.
+# Curled up under a load it may have two equilibria, and one such state must not stall the rest.
 # Its gentle states say little of the rest, so it takes all at once, in short steps.
-_PNEUNET = _Schedule(((1.0, 300),), 1e3, 0.01)
+_PNEUNET = _Schedule(((1.0, 300),), 1e3, 0.03, 0.01)
 
 
 class _Segment(NamedTuple):
@@ -180,14 +181,16 @@ class Trainer:
         rates = (
             np.linalg.norm(samples.rotation - samples.rotation[:, :1], axis=(2, 3)) / PERTURBATION
         )
-        weights = (_STRIDE / PERTURBATION / np.hypot(1, rates / 2))[..., None] * _OUTPUTS
+        weights = (self.schedule.stride / PERTURBATION / np.hypot(1, rates / 2))[
+            ..., None
+        ] * _OUTPUTS
         weights[:, 0] = _OUTPUTS
         errors[:, 1:] -= errors[:, :1]
         jacobian[:, 1:] -= jacobian[:, :1]
         excess = 0.0
         if outlier := self.schedule.outlier:  # Cauchy's loss, by reweighting, and what that leaves
-            squares = ((errors * weights)[:, 1:] ** 2).sum(-1) / outlier**2
-            weights[:, 1:] /= np.sqrt(1 + squares)[..., None]
+            squares = ((errors * weights) ** 2).sum(-1) / outlier**2
+            weights /= np.sqrt(1 + squares)[..., None]
             excess = outlier**2 * (np.log1p(squares) - squares / (1 + squares)).sum()
 
         soft, soft_jacobian = self._convexity(samples, theta, strains)
