@@ -123,9 +123,14 @@ class Trainer:
     def __init__(self, arm: Arm, pressure: float) -> None:
         """`arm` is one segment alone, sampled up to `pressure` [Pa] either way."""
         network, self.first, self.prior_std = network_for(arm, pressure)
-        self.schedule = _PNEUNET if isinstance(arm.chain[0].chambers, PneuNet) else _USUAL
+        is_pneunet = isinstance(arm.chain[0].chambers, PneuNet)
+        self.schedule = _PNEUNET if is_pneunet else _USUAL
         # A CAD body's cavities may each act on a short stretch of it.
         self.degree = min(4 + arm.channels, 10) if arm.cad else 0
+        if (
+            is_pneunet
+        ):  # its strain changes so much along it that a coarser rod would bend otherwise
+            self.degree = 8
         resolution = Resolution(max(self.degree, 4), max(self.degree, 4) + 3, False)
         nodes = grid((resolution,), tuple((0, height) for height in HEIGHTS))
         hyperelastic = np.array([float(arm.chain[0].solid.hyperelastic)])

@@ -105,7 +105,7 @@ def test_new_sizes_have_gradients(float64):
     found = jax.jit(jax.grad(lambda v: build(v).tip(np.zeros(0))[1]))(values)
     for slope, step in zip(found, 1e-4 * np.diag(values), strict=True):
         change = build(values + step).tip([])[1] - build(values - step).tip([])[1]
-        assert slope == pytest.approx(change / (2 * step.sum()), rel=1e-4)
+        assert float(slope) == pytest.approx(float(change) / (2 * step.sum()), rel=1e-4)
 
 
 @pytest.mark.slow
