@@ -10,6 +10,7 @@ import pydantic
 import tomlkit
 from pydantic import BeforeValidator, Field
 
+from continuum.arm.actuators import Chambers
 from continuum.arm.cad import Cad
 from continuum.arm.composite import section_properties
 from continuum.arm.fitted import Calibration, ChannelFit, SegmentFit, SimulatedPlant
@@ -151,6 +152,10 @@ class Arm(Table):
     def uncalibrated(self) -> "Arm":
         """Without its calibration, and the simulated plant that goes with one."""
         return self.model_copy(update={"calibration": None, "simulated_plant": None})
+
+    def has(self, kind: type[Chambers]) -> bool:
+        """Whether any of its chambers is of this kind."""
+        return any(isinstance(table, kind) for s in self.segments for table in s.chamber_tables)
 
     def segment_alone(self, place: int) -> "Arm":
         """The soft part at this place in the chain as an arm, with no weight and no calibration.

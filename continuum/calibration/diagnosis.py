@@ -39,7 +39,6 @@ def reversed_body(body: Body) -> Body:
 def kind_for_reversed(arm: Arm) -> str:
     """What to say where the `reversed_body` fits better than the arm file's."""
     pulls = effective_areas(body_of(arm)).sum() < 0
-    braided = any(isinstance(table, Muscles) for s in arm.segments for table in s.chamber_tables)
     if not arm.bounds.upper.any():
         return (
             "the arm lengthens as the logged pressures fall, which no vacuum chamber does. "
@@ -47,7 +46,7 @@ def kind_for_reversed(arm: Arm) -> str:
             "check the sign of the pressures."
         )
     if pulls:
-        own = "a braid_angle above 54.7 deg, or else " if braided else ""
+        own = "a braid_angle above 54.7 deg, or else " if arm.has(Muscles) else ""
         return (
             "the arm lengthens under pressure, and its file describes chambers that shorten it. "
             f'Extending ones fit: give them {own}kind = "bellows" or "cavity". Otherwise check '

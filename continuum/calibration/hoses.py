@@ -21,7 +21,7 @@ from scipy.spatial.transform import Rotation
 from continuum.bounds import Bounds
 from continuum.calibration.declaration import ALWAYS, CORE, Context, Prior
 from continuum.calibration.diagnosis import reversed_body
-from continuum.calibration.numerics import align, rms, spread
+from continuum.calibration.numerics import align, rms, rotation_between, spread
 from continuum.calibration.parameters import OPTIONAL
 from continuum.calibration.predictor import Predictor, after_memory
 from continuum.calibration.solver import Trial, minimise
@@ -223,8 +223,7 @@ def _candidates(
         for _ in range(3):
             distances = ((measured[:, None] - modelled @ rotation.T) ** 2).sum(-1) * weights**2
             hoses = _assignment(distances, possible)
-            pairs = weights * modelled[hoses], weights * measured
-            rotation = align(*(np.vstack([side, -side]) for side in pairs)).rotation
+            rotation = rotation_between(weights * modelled[hoses], weights * measured)
         misfit = ((weights * (measured - modelled[hoses] @ rotation.T)) ** 2).sum()
         misfits.setdefault(tuple(hoses), misfit)
     ranked = sorted(misfits, key=lambda h: (round(misfits[h], 6), _moved_hoses(np.array(h))))

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from continuum.arm.fitted import BendSensor
 from continuum.calibration.declaration import CORE
-from continuum.calibration.numerics import align, independence, rms
+from continuum.calibration.numerics import independence, rms, rotation_between
 from continuum.calibration.samples import MOST_TICKS, Excerpt
 from continuum.calibration.sensors import Sensors, marker_stations
 from continuum.calibration.solver import Trial
@@ -241,7 +241,7 @@ def _both_frames(
     The two are refined in turn, and must fit to `within` an angle [rad].
     """
     turns = [Rotation.from_matrix(each[0].T @ each).as_rotvec() for each in (tips, measured)]
-    mount = align(*(np.vstack([each, -each]) for each in turns[::-1])).rotation
+    mount = rotation_between(turns[1], turns[0])
     for _ in range(20):
         frame = Rotation.from_matrix(measured @ (tips @ mount).swapaxes(1, 2)).mean().as_matrix()
         mount, misfit = _mount(frame @ tips, measured)

@@ -35,12 +35,8 @@ from continuum.mechanics.body import Body, body_of
 from continuum.precision import is_traced
 
 
-def _holds(segment: Segment, kind: type[Chambers]) -> bool:
-    return any(isinstance(table, kind) for table in segment.chamber_tables)
-
-
 def _has(kind: type[Chambers]) -> Callable[[Arm], bool]:
-    return lambda arm: any(_holds(segment, kind) for segment in arm.segments)
+    return lambda arm: arm.has(kind)
 
 
 def _can_close(arm: Arm) -> bool:
@@ -49,13 +45,14 @@ def _can_close(arm: Arm) -> bool:
 
 def _rubs(arm: Arm) -> bool:
     """Whether it has braids, or folds and foam that a vacuum presses together."""
-    return _has(Muscles)(arm) or bool(arm.bounds.lower.any())
+    return arm.has(Muscles) or bool(arm.bounds.lower.any())
 
 
 def _is_built_up(segment: Segment) -> bool:
     """Whether its stiffnesses come from several parts, so that each has an error of its own."""
     given = isinstance(segment.section, GivenStiffness)
-    return given or segment.spine is not None or _holds(segment, Bellows)
+    folded = any(isinstance(table, Bellows) for table in segment.chamber_tables)
+    return given or segment.spine is not None or folded
 
 
 def _of_built_up(key: str, field: str, scale: Transform, shared: float, remedy: str) -> Parameter:

@@ -28,6 +28,11 @@ def align(predicted: np.ndarray, measured: np.ndarray) -> Alignment:
     return Alignment(rotation, measured.mean(0) - rotation @ predicted.mean(0), scale, error)
 
 
+def rotation_between(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """(3, 3): the same from (n, 3) vectors to others. Their opposites make each mean zero."""
+    return align(np.vstack([ours, -ours]), np.vstack([theirs, -theirs])).rotation
+
+
 def rms(errors: np.ndarray) -> float:
     """The root mean square of all the entries."""
     return float(np.sqrt(np.mean(errors**2)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import continuum
+from continuum.arm.actuators import Muscles
 from continuum.models import body_of, stiffened
 from controllers.motion.reach import count_freedoms
 from controllers.rigs.base import USUAL_LAG
@@ -49,5 +50,5 @@ def scales_of(
     travel = float(np.linalg.norm(in_u, 2, axis=(1, 2)).mean()) + 1e-6 * arm.length
     omega = math.tau * natural_frequency(arm, pressures.mean(0))
     freedoms = int(np.median(count_freedoms(in_u, arm.length)))
-    muscles = any(t.kind == "mckibben" for each in arm.segments for t in each.chamber_tables)
+    muscles = arm.has(Muscles)
     return Scales(arm.length, omega, pressure_lag(arm), travel, bounds.span, freedoms, muscles)
