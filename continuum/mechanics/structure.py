@@ -1,5 +1,6 @@
 """The structure of an arm: what a model is compiled for, apart from its fitted numbers."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ class Structure(NamedTuple):
     upper: tuple[float, ...]
     time_step: float  # the longest step that keeps the motion accurate [s]
     valid_range: tuple[tuple[float, float], ...] = ()  # each channel's, as it was sampled [Pa]
+    # Whether it is one of many designs, so that no code should be compiled for its own stations.
+    is_design: bool = False
 
     @property
     def length(self) -> float:
@@ -37,6 +40,17 @@ class Structure(NamedTuple):
         ends = np.array([self.lower, self.upper])
         ends.flags.writeable = False  # a model hands the same ones to every caller
         return Bounds(*ends)
+
+    @property
+    def unsized(self) -> "Structure":
+        """With NaN for each length, radius, pressure and time.
+
+        A rod's equations take all their numbers from its Body. So code that is compiled for this
+        serves every arm with the same segments and channels, whatever its sizes.
+        """
+        segments, channels = len(self.hyperelastic), (math.nan,) * len(self.upper)
+        pieces, radii = (math.nan,) * 2 * segments, ((math.nan, math.nan),) * segments
+        return Structure(pieces, radii, self.hyperelastic, channels, channels, math.nan)
 
     def radius_at(self, station: tuple[int, float]) -> float:
         """Of the circle that holds the outline there [m]. A cap has that of its segment's tip."""
