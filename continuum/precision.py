@@ -19,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 # From arrays to a list of arrays, as a JAX primitive needs it.
-_Flat = Callable[..., Sequence[Any]]
+Flat = Callable[..., Sequence[Any]]
 
 
 def is_traced(tree: Any) -> bool:
@@ -74,19 +74,30 @@ def as_numpy64(tree: Result) -> Result:
     return jax.tree.map(converted, tree)
 
 
-def _called_with_float32(function: Callable[..., Result], args: Any, kwargs: Any) -> Result:
-    leaves, structure = jax.tree.flatten(as_numpy64((args, kwargs)))
+def over_tracers(
+    bind: Callable[[Flat, list[Any]], Sequence[Any]], function: Callable[..., Result], args: Any
+) -> Result:
+    """`function(*args)` on pytrees, through `bind(flat function, the leaves that JAX traces)`."""
+    leaves, structure = jax.tree.flatten(args)
     traced = [isinstance(leaf, jax.core.Tracer) for leaf in leaves]
-    fixed, result_structures = _chosen(leaves, traced, False), []
+    fixed, result_structures = chosen(leaves, traced, False), []
 
     def flat(*given: Any) -> list[Any]:
-        args, kwargs = jax.tree.unflatten(structure, _merged(traced, given, fixed))
-        results, result_structure = jax.tree.flatten(function(*args, **kwargs))
+        args = jax.tree.unflatten(structure, merged(traced, given, fixed))
+        results, result_structure = jax.tree.flatten(function(*args))
         result_structures.append(result_structure)
         return results
 
-    results = _call.bind(*_chosen(leaves, traced), function=flat)
+    results = bind(flat, chosen(leaves, traced))
     return jax.tree.unflatten(result_structures[0], results)
+
+
+def _called_with_float32(function: Callable[..., Result], args: Any, kwargs: Any) -> Result:
+    return over_tracers(
+        lambda flat, arrays: _call.bind(*arrays, function=flat),
+        lambda args, kwargs: function(*args, **kwargs),
+        as_numpy64((args, kwargs)),
+    )
 
 
 def _widened(array: Any) -> Any:
@@ -95,12 +106,13 @@ def _widened(array: Any) -> Any:
     return array.astype(np.int64) if array.dtype == np.int32 else array
 
 
-def _chosen(values: Sequence[Any], marks: Sequence[bool], wanted: bool = True) -> list[Any]:
+def chosen(values: Sequence[Any], marks: Sequence[bool], wanted: bool = True) -> list[Any]:
+    """The values that are marked, or those that are not."""
     return [value for value, mark in zip(values, marks, strict=True) if mark == wanted]
 
 
-def _merged(marks: Sequence[bool], marked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """The inverse of `_chosen`."""
+def merged(marks: Sequence[bool], marked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """The inverse of `chosen`."""
     sources = {True: iter(marked), False: iter(others)}
     return [next(sources[mark]) for mark in marks]
 
@@ -112,30 +124,30 @@ _call = Primitive("in_float64")
 _call.multiple_results = True
 
 
-def _run(*arrays: Any, function: _Flat) -> list[jax.Array]:
+def _run(*arrays: Any, function: Flat) -> list[jax.Array]:
     with jax.enable_x64(True):
         results = map(jnp.asarray, function(*(_widened(jnp.asarray(each)) for each in arrays)))
         narrow = {"float64": np.float32, "int64": np.int32}
         return [each.astype(narrow.get(each.dtype.name, each.dtype)) for each in results]
 
 
-def _shapes(*shapes: Any, function: _Flat) -> list[Any]:
+def _shapes(*shapes: Any, function: Flat) -> list[Any]:
     given = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in shapes]
     results = jax.eval_shape(functools.partial(_run, function=function), *given)
     return [jax.core.ShapedArray(each.shape, each.dtype) for each in results]
 
 
-def _lowered(context: Any, *arrays: Any, function: _Flat) -> Any:
+def _lowered(context: Any, *arrays: Any, function: Flat) -> Any:
     with jax.enable_x64(True):
         return mlir.lower_fun(functools.partial(_run, function=function))(context, *arrays)
 
 
-def _batched(arrays: Sequence[Any], axes: Sequence[Any], *, function: _Flat) -> Any:
+def _batched(arrays: Sequence[Any], axes: Sequence[Any], *, function: Flat) -> Any:
     results = _call.bind(*arrays, function=jax.vmap(function, tuple(axes)))
     return results, [0] * len(results)
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: _Flat) -> Any:
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Flat) -> Any:
     results = _call.bind(*primals, function=function)
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
     real = [bool(jnp.issubdtype(each.dtype, jnp.floating)) for each in results]
@@ -144,29 +156,29 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: _Flat) ->
         point, direction = arrays[: len(moving)], arrays[len(moving) :]
 
         def of_moving(*values: Any) -> list[Any]:
-            return _chosen(function(*_merged(moving, values, _chosen(point, moving, False))), real)
+            return chosen(function(*merged(moving, values, chosen(point, moving, False))), real)
 
-        return jax.jvp(of_moving, _chosen(point, moving), list(direction))[1]
+        return jax.jvp(of_moving, chosen(point, moving), list(direction))[1]
 
-    slopes = _call.bind(*primals, *_chosen(tangents, moving), function=derivative)
-    none = [np.zeros(each.shape, jax.dtypes.float0) for each in _chosen(results, real, False)]
-    return results, _merged(real, slopes, none)
+    slopes = _call.bind(*primals, *chosen(tangents, moving), function=derivative)
+    none = [np.zeros(each.shape, jax.dtypes.float0) for each in chosen(results, real, False)]
+    return results, merged(real, slopes, none)
 
 
-def _transposed(cotangents: Sequence[Any], *arguments: Any, function: _Flat) -> list[Any]:
+def _transposed(cotangents: Sequence[Any], *arguments: Any, function: Flat) -> list[Any]:
     linear = [ad.is_undefined_primal(each) for each in arguments]
-    known = _chosen(arguments, linear, False)
+    known = chosen(arguments, linear, False)
     count = len(known)
-    inputs = [jax.ShapeDtypeStruct(each.aval.shape, float) for each in _chosen(arguments, linear)]
+    inputs = [jax.ShapeDtypeStruct(each.aval.shape, float) for each in chosen(arguments, linear)]
 
     def transpose(*arrays: Any) -> Any:
         def of_linear(*values: Any) -> list[Any]:
-            return list(function(*_merged(linear, values, arrays[:count])))
+            return list(function(*merged(linear, values, arrays[:count])))
 
         return jax.linear_transpose(of_linear, *inputs)(list(arrays[count:]))
 
     found = _call.bind(*known, *map(ad.instantiate_zeros, cotangents), function=transpose)
-    return _merged(linear, found, [None] * count)
+    return merged(linear, found, [None] * count)
 
 
 _call.def_impl(_run)

@@ -52,6 +52,11 @@ class Status(enum.IntEnum):
     OBJECT_FALLS = 7
     DENTED_THROUGH = 8
 
+    @property
+    def cause(self) -> str:
+        """What went wrong, and what to do about it. Empty if nothing did."""
+        return _FAILURES.get(self, "")
+
 
 _FAILURES = {
     Status.BUCKLED: (
@@ -93,19 +98,32 @@ _ERRORS = {
 
 def require_solved(result: Result, status: Any) -> Result:
     """Pass `result` on, or raise if any status is not SOLVED."""
-    if not is_traced(status):
-        _raise_unless_solved(status)
-        return result
+    if is_traced(status):
+        return _after_check(result, status)
+    _raise_unless_solved(status)
+    return result
 
+
+@jax.jit
+def _after_check(result: Result, status: Array) -> Result:
+    """The result and its derivatives depend on the check, or the compiler would drop it."""
+    solved = _check(status)
+    return jax.tree.map(lambda leaf: leaf * solved, result)
+
+
+@jax.custom_batching.custom_vmap
+def _check(status: Array) -> Array:
     def ask_host() -> Any:
         shape = jax.ShapeDtypeStruct((), bool)
-        return jax.pure_callback(
-            _raise_unless_solved, shape, jnp.max(status), vmap_method="expand_dims"
-        )
+        return jax.pure_callback(_raise_unless_solved, shape, jnp.max(status, initial=0))
 
-    # The result and its derivatives are made to depend on the check, or the compiler would drop it.
-    solved = jax.lax.cond(jnp.any(status != Status.SOLVED), ask_host, lambda: jnp.array(True))
-    return jax.tree.map(lambda leaf: leaf * solved, result)
+    return jax.lax.cond(jnp.any(status != Status.SOLVED), ask_host, lambda: jnp.array(True))
+
+
+@_check.def_vmap
+def _check_all_lanes(_: int, __: Any, status: Array) -> tuple[Array, bool]:
+    """One check serves them all. With one for each, every call would go back to the host."""
+    return _check(status), False
 
 
 def _raise_unless_solved(status: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from continuum.mechanics.body import Body, Frame, body_of
 from continuum.mechanics.drive import Drive, DriveState, drive_of
 from continuum.mechanics.loads import Load, TipForce
 from continuum.mechanics.memory import Ramp, first_order_lag
-from continuum.mechanics.state import State
+from continuum.mechanics.state import State, Status
 from continuum.mechanics.structure import TIP, Stations
 from continuum.models.base import Model
 from continuum.models.in_scene import ContactPoints, RodInScene, Snapshot
@@ -34,6 +34,7 @@ __all__ = [
     "Snapshot",
     "State",
     "Stations",
+    "Status",
     "TipForce",
     "Trajectory",
     "body_of",

@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 
 from continuum.bounds import Bounds
 from continuum.errors import InputError, warn
+from continuum.lanes import lane_by_lane
 from continuum.mechanics.body import Body, Frame
 from continuum.mechanics.drive import Drive
 from continuum.mechanics.loads import Load
-from continuum.mechanics.state import State, Status, require_solved
+from continuum.mechanics.state import Motion, State, Status, require_solved
 from continuum.mechanics.structure import TIP, Stations, Structure
 from continuum.models.continuation import Continuation
 from continuum.models.interpolation import interpolated, node_stations
@@ -119,9 +120,14 @@ class Model(abc.ABC):
         return is_traced(self)
 
     @functools.cached_property
+    def unsized(self) -> Self:
+        """As compiled functions take it, so that arms that differ only in size share their code."""
+        return dataclasses.replace(self, structure=self.structure.unsized)
+
+    @functools.cached_property
     def stepper(self) -> Stepper:
         """For stepping it many times with little overhead, where JAX traces nothing."""
-        return Stepper(_dynamics(as_numpy64(self)))
+        return Stepper(_dynamics(as_numpy64(self.unsized)))
 
     @functools.cached_property
     def resized(self) -> Self:
@@ -189,7 +195,7 @@ class Model(abc.ABC):
         values = self.checked(pressures)
         if values.ndim == 1 and not is_traced(values) and not self.is_traced:
             return self.resized.stepper.tip(values)
-        return require_solved(*_tip(self.resized, values))
+        return require_solved(*_tip(self.resized.unsized, values))
 
     @in_float64
     def backbone(self, pressures: ArrayLike, arc_lengths: ArrayLike | None = None) -> Backbone:
@@ -198,19 +204,22 @@ class Model(abc.ABC):
         Distances are as the arm file measures them, before calibration's factors on the lengths.
         """
         values = self.checked(pressures)
-        if is_traced((self.body.pieces, arc_lengths)):
-            poses, status = _backbone(self, values, node_stations(len(self.structure.pieces)))
+        model = self.resized.unsized
+        if self.structure.is_design or is_traced((self.body.pieces, arc_lengths)):
+            # Stations move with the lengths, and code is compiled for its stations.
+            poses, status = _backbone(model, values, node_stations(len(self.structure.pieces)))
             poses, on_arm = interpolated(poses, jnp.array(self.body.pieces), arc_lengths)
-            return require_solved(poses, jnp.where(on_arm, status, Status.OFF_THE_ARM))
-        stations = self.structure.with_pieces(self.body.pieces).stations(arc_lengths)
-        poses, status = _backbone(self.resized, values, stations)
+            status = jnp.where(on_arm, status, Status.OFF_THE_ARM)
+        else:
+            stations = self.structure.with_pieces(self.body.pieces).stations(arc_lengths)
+            poses, status = _backbone(model, values, stations)
         poses = require_solved(poses, status)
         return poses if is_traced(status) else jax.device_get(poses)
 
     @in_float64
     def rest(self, pressures: ArrayLike) -> State:
         """The state after holding (channels,) `pressures` [Pa] for ever."""
-        state = _rest(self, self.checked(pressures))
+        state = self.try_rest(pressures)
         return require_solved(state, state.status)
 
     @in_float64
@@ -219,9 +228,22 @@ class Model(abc.ABC):
 
         The time is split into as many steps as accuracy needs, just as `simulate` splits it.
         """
+        after = self.try_step(state, pressures, dt)
+        return require_solved(after, after.status)
+
+    @in_float64
+    def try_rest(self, pressures: ArrayLike) -> State:
+        """As `rest`, but a failed solve does not raise, so under vmap it stops no other lane.
+
+        The state's `status` then gives the cause, and its `motion` is NaN.
+        """
+        return _rest(self.unsized, self.checked(pressures))
+
+    @in_float64
+    def try_step(self, state: State, pressures: ArrayLike, dt: ArrayLike) -> State:
+        """As `step`, but it fails as `try_rest` does. A state that has failed stays so."""
         steps, possible = split(dt, self.resized.time_step)
-        after = _step(self, state, self.checked(pressures), steps)
-        return require_solved(after, jnp.where(possible, after.status, Status.BAD_TIME_STEP))
+        return _step(self.unsized, state, self.checked(pressures), steps, possible)
 
     @in_float64
     def marker(self, shape: Array) -> Array:
@@ -230,13 +252,18 @@ class Model(abc.ABC):
         return self.frame.marker_on(positions[0], rotations[0])
 
 
-def _over_rows(function: Callable[[Array], Any], pressures: Array) -> Any:
-    """Apply to each row in turn. Under vmap, every solve would wait for the slowest."""
-    if pressures.ndim == 1:
-        return function(pressures)
-    batch = pressures.shape[:-1]
-    results = jax.lax.map(function, pressures.reshape(np.prod(batch), pressures.shape[-1]))
-    return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), results)
+def _over_rows(function: Callable[..., Any], shared: Any, pressures: Array) -> Any:
+    """`function(shared, row)` for each row of (..., channels) pressures."""
+    function = lane_by_lane(function)
+    for _ in pressures.shape[:-1]:
+        function = jax.vmap(function, (None, 0))
+    return function(shared, pressures)
+
+
+def _nan_if_failed(state: State) -> State:
+    solved = state.status == Status.SOLVED
+    motion = Motion._make(jnp.where(solved, part, jnp.nan) for part in state.motion)
+    return state._replace(motion=motion)
 
 
 @jit64
@@ -246,29 +273,33 @@ def _dynamics(model: Model) -> Dynamics:
 
 @jax.jit
 def _rest(model: Model, pressures: Array) -> State:
-    return model.dynamics().start(pressures)
+    start = lane_by_lane(lambda dynamics, pressures: dynamics.start(pressures))
+    return _nan_if_failed(start(model.dynamics(), pressures))
 
 
 @jax.jit
 @jax.checkpoint  # or a caller's loop of steps would keep every part of each for its gradient
-def _step(model: Model, state: State, pressures: Array, steps: Array) -> State:
+def _step(model: Model, state: State, pressures: Array, steps: Array, possible: Array) -> State:
     commands = jnp.broadcast_to(pressures, (len(steps), len(pressures)))
-    return integrate(model.dynamics(), state, commands, steps)[0]
+    last = lane_by_lane(lambda *given: integrate(*given)[0])
+    after = last(model.dynamics(), state, commands, steps)
+    status = jnp.where(possible, after.status, Status.BAD_TIME_STEP)
+    return _nan_if_failed(after._replace(status=status))
 
 
 @jax.jit
 def _tip(model: Model, pressures: Array) -> tuple[Array, Array]:
-    def one(row: Array) -> tuple[Array, Array]:
-        q, status = model.at_rest(row)
-        return model.marker(q), status
+    def one(dynamics: Dynamics, row: Array) -> tuple[Array, Array]:
+        state = dynamics.start(row)
+        return dynamics.marker(state.motion.shape), state.status
 
-    return _over_rows(one, pressures)
+    return _over_rows(one, model.dynamics(), pressures)
 
 
 @functools.partial(jax.jit, static_argnames="stations")
 def _backbone(model: Model, pressures: Array, stations: Stations) -> tuple[Backbone, Array]:
-    def one(row: Array) -> tuple[Backbone, Array]:
+    def one(model: Model, row: Array) -> tuple[Backbone, Array]:
         q, status = model.at_rest(row)
         return Backbone(*model.frame.to_world(*model.poses(q, stations)), model.marker(q)), status
 
-    return _over_rows(one, pressures)
+    return _over_rows(one, model, pressures)

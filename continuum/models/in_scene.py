@@ -99,6 +99,12 @@ class RodInScene(Rod):
             raise InputError(f"the tolerance must be between 0 and 1, not {tolerance}.")
         return dataclasses.replace(self, tolerance=np.array(tolerance))
 
+    @functools.cached_property
+    def unsized(self) -> Self:
+        """It keeps its time step, by which its dynamics judge a step's error."""
+        structure = self.structure.unsized._replace(time_step=self.time_step)
+        return dataclasses.replace(self, structure=structure)
+
     def at_rest(self, pressures: Array) -> tuple[Array, Array]:
         state = self.dynamics().start(pressures)
         return state.motion.shape, state.status
@@ -213,7 +219,7 @@ class RodInScene(Rod):
         """Of a state, with the backbones at these distances [m]: 41 even ones by default."""
         stations = self.structure.stations(arc_lengths)
         poses, first = state.cache.history.poses, self.world.layout.arm_frames
-        backbones = _backbones(self, state.motion.shape, stations)
+        backbones = _backbones(self.unsized, state.motion.shape, stations)
         centres, rotations = (np.asarray(part)[first:] for part in poses)
         return Snapshot(backbones, centres, rotations, self.contacts(state))
 
@@ -244,11 +250,11 @@ def _deepest_overlap(model: RodInScene) -> tuple[Array, Array, Array]:
 def started_clear(model: RodInScene, scene: Scene) -> RodInScene:
     """The model, set to start from a pose that overlaps nothing. Raises InputError if none does."""
     limit = _INSIDE * model.world.inner_radius
-    depth, bodies, along = _deepest_overlap(model)
+    depth, bodies, along = _deepest_overlap(model.unsized)
     if depth <= limit:
         return model
     sagged = dataclasses.replace(model, starts_sagged=True)
-    if _deepest_overlap(sagged)[0] <= limit:
+    if _deepest_overlap(sagged.unsized)[0] <= limit:
         return sagged
 
     def name(body: int) -> str:

@@ -15,12 +15,13 @@ from continuum.arm.description import Arm
 from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
 from continuum.files.log import NOISE_PAST_ZERO
+from continuum.lanes import lane_by_lane
 from continuum.mechanics.loads import TipForce
 from continuum.mechanics.state import require_solved
 from continuum.models.base import Model
 from continuum.models.build import model as build_model
 from continuum.models.in_scene import RodInScene, Snapshot
-from continuum.models.stepping import CHUNK, MOST_STEPS, integrate
+from continuum.models.stepping import CHUNK, MOST_STEPS, Dynamics, integrate
 from continuum.precision import in_float64, is_traced
 
 _BETWEEN_REPORTS = 8 * CHUNK
@@ -102,7 +103,7 @@ def _tips(
         forces = jnp.asarray(forces)
         first = jnp.append(first, forces[0])
         commands = jnp.hstack([commands, _step_forces(model, times, forces, clock, jnp)])
-    tips = require_solved(*_rollout(model, first, commands, steps))
+    tips = require_solved(*_rollout(model.unsized, first, commands, steps))
     shifted = times - times[0] - _shift(model)
     return jax.vmap(jnp.interp, (None, None, 1), 1)(shifted, clock, tips)
 
@@ -110,9 +111,13 @@ def _tips(
 @jax.jit
 def _rollout(model: Model, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
     """From rest at `first`: the marker before and after each step, and the final Status."""
-    dynamics = model.dynamics()
-    last, tips = integrate(dynamics, dynamics.start(first), commands, steps)
-    return tips, last.status
+
+    @lane_by_lane
+    def run(dynamics: Dynamics, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
+        last, tips = integrate(dynamics, dynamics.start(first), commands, steps)
+        return tips, last.status
+
+    return run(model.dynamics(), first, commands, steps)
 
 
 def simulate_readings(
