@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from continuum.interpreted import interpreted
 from continuum.mechanics.body import Frame
 from continuum.mechanics.drive import Drive
 from continuum.mechanics.loads import Load, TipForce, force_on_straight_arm, live_loads, stations_of
@@ -110,7 +111,7 @@ def _linearise(model: Rod, pressures: Array) -> tuple[Array, ...]:
     )
 
 
-@functools.partial(jit64, static_argnames="stations")
+@functools.partial(interpreted, static_argnames="stations")
 def _unloaded_matrices(model: Rod, stations: Stations) -> tuple[Equations, Array, Array, Array]:
     rod = model.equations(stations)
     mass = rod.mass_matrix(rod.kinematics(jnp.zeros(rod.size)))
