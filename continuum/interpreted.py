@@ -50,7 +50,8 @@ def _evaluate(closed: Any, *arguments: Any) -> list[np.ndarray]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
     def read(atom: Any) -> np.ndarray:
-        return np.asarray(atom.val, atom.aval.dtype) if type(atom) is Literal else values[atom]
+        is_literal = type(atom) is Literal
+        return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
 
     for equation in jaxpr.eqns:
         results = _apply(equation, [read(atom) for atom in equation.invars])
