@@ -8,12 +8,15 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental import xla_metadata
+
+Result = TypeVar("Result")
 
 # Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
 # for them. That takes as long as a whole step, or a whole solve.
@@ -90,3 +93,14 @@ def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form) 
     fixed, given = (np.zeros(form.leaves[-1][1]) for form in (constants, arguments))
     lowered = jax.jit(run).lower(jax.tree.leaves(constants.unpacked(fixed)), given)
     return lowered.compile(ON_ONE_THREAD), results[0]
+
+
+def as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """The same function, which XLA runs on a CPU as one kernel, with its loops inside.
+
+    Otherwise each small operation is scheduled on its own, which takes as long as its work. That
+    still happens if the function calls a library: LAPACK, or a product or sum of LIBRARY_SIZE.
+    """
+    if jax.__version_info__ < (0, 12, 2):
+        return function
+    return xla_metadata.xla_metadata_call(function, xla_cpu_small_call=True, inlineable=False)
