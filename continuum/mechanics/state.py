@@ -1,6 +1,8 @@
 """A model's state in time, and the status of the solve that gave it."""
 
 import enum
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.errors import BucklingError, ConvergenceError, InputError
+from continuum.errors import BucklingError, ConvergenceError, InputError, warn
 from continuum.mechanics.drive import DriveState
 from continuum.precision import is_traced
 
@@ -51,6 +53,7 @@ class Status(enum.IntEnum):
     NO_REST_IN_CONTACT = 6
     OBJECT_FALLS = 7
     DENTED_THROUGH = 8
+    NOT_FINITE = 9
 
     @property
     def cause(self) -> str:
@@ -84,6 +87,7 @@ _FAILURES = {
     Status.DENTED_THROUGH: (
         "the arm has pressed right through a soft object. Make that thicker or stiffer."
     ),
+    Status.NOT_FINITE: "its pressures or forces are not all finite numbers.",
     Status.BAD_TIME_STEP: (
         f"dt must be from zero up. Where JAX traces it, it may be at most {MOST_TRACED_STEPS} "
         "times the model's `time_step`: for more, give it as a Python number."
@@ -98,36 +102,54 @@ _ERRORS = {
 
 def require_solved(result: Result, status: Any) -> Result:
     """Pass `result` on, or raise if any status is not SOLVED."""
+    return _reported(result, status, _raise)
+
+
+def warn_of_failures(result: Result, status: Any) -> Result:
+    """Pass `result` on, with one warning if the status of any lane (lanes,) is not SOLVED."""
+    return _reported(result, status, _warn)
+
+
+def _reported(result: Result, status: Any, report: Callable[[np.ndarray], None]) -> Result:
     if is_traced(status):
-        return _after_check(result, status)
-    _raise_unless_solved(status)
+        return _reported_by_compiled_code(result, status, report)
+    if (status := np.asarray(status)).any():
+        report(status)
     return result
 
 
-@jax.jit
-def _after_check(result: Result, status: Array) -> Result:
-    """The result and its derivatives depend on the check, or the compiler would drop it."""
-    solved = _check(status)
-    return jax.tree.map(lambda leaf: leaf * solved, result)
+@functools.partial(jax.jit, static_argnames="report")
+def _reported_by_compiled_code(
+    result: Result, status: Array, report: Callable[[np.ndarray], None]
+) -> Result:
+    def on_host(status: Array) -> np.ndarray:
+        report(np.asarray(status))
+        return np.array(True)
+
+    @jax.custom_batching.custom_vmap
+    def check(status: Array) -> Array:
+        def ask_host() -> Any:
+            return jax.pure_callback(
+                on_host, jax.ShapeDtypeStruct((), bool), status.astype(np.int8)
+            )
+
+        return jax.lax.cond(status.any(), ask_host, lambda: jnp.array(True))
+
+    # One check serves all the lanes of a vmap. With one for each, every call would ask the host.
+    check.def_vmap(lambda _, __, status: (check(status), False))
+    # The result and its derivatives are made to depend on the check, or the compiler would drop it.
+    checked = check(status)
+    return jax.tree.map(lambda leaf: leaf * checked, result)
 
 
-@jax.custom_batching.custom_vmap
-def _check(status: Array) -> Array:
-    def ask_host() -> Any:
-        shape = jax.ShapeDtypeStruct((), bool)
-        return jax.pure_callback(_raise_unless_solved, shape, jnp.max(status, initial=0))
-
-    return jax.lax.cond(jnp.any(status != Status.SOLVED), ask_host, lambda: jnp.array(True))
+def _raise(status: np.ndarray) -> None:
+    worst = Status(status.max())
+    raise _ERRORS.get(worst, ConvergenceError)(worst.cause)
 
 
-@_check.def_vmap
-def _check_all_lanes(_: int, __: Any, status: Array) -> tuple[Array, bool]:
-    """One check serves them all. With one for each, every call would go back to the host."""
-    return _check(status), False
-
-
-def _raise_unless_solved(status: Any) -> np.ndarray:
-    worst = np.asarray(status).max(initial=0)
-    if worst != Status.SOLVED:
-        raise _ERRORS.get(worst, ConvergenceError)(_FAILURES[worst])
-    return np.ones(np.shape(status), dtype=bool)
+def _warn(status: np.ndarray) -> None:
+    failed = np.flatnonzero(status)
+    warn(
+        f"{len(failed)} of {status.size} lanes failed, and have NaN in their tips. The first is "
+        f"lane {failed[0]}, counting from 0: {Status(status.flat[failed[0]]).cause}"
+    )

@@ -11,12 +11,13 @@ from continuum.models.base import Model
 from continuum.models.in_scene import ContactPoints, RodInScene, Snapshot
 from continuum.models.pcc import PCC
 from continuum.models.rod import Rod
-from continuum.models.simulation import Trajectory, simulate_readings
+from continuum.models.simulation import Batch, Trajectory, simulate_readings
 from continuum.rod.modal import LinearModel, Loading, ModalModel, ReducedRod, natural_modes
 
 __all__ = [
     "PCC",
     "TIP",
+    "Batch",
     "Body",
     "ContactPoints",
     "Drive",

@@ -125,9 +125,14 @@ class Model(abc.ABC):
         return dataclasses.replace(self, structure=self.structure.unsized)
 
     @functools.cached_property
+    def prepared(self) -> Dynamics:
+        """Its `dynamics`, worked out once, in NumPy arrays. Not for use while JAX traces it."""
+        return _dynamics(as_numpy64(self.unsized))
+
+    @functools.cached_property
     def stepper(self) -> Stepper:
         """For stepping it many times with little overhead, where JAX traces nothing."""
-        return Stepper(_dynamics(as_numpy64(self.unsized)))
+        return Stepper(self.prepared)
 
     @functools.cached_property
     def resized(self) -> Self:

@@ -1,8 +1,10 @@
-"""Running a program of pressures, and of forces on the tip, on a model."""
+"""Running programs of pressures, and of forces on the tip, on models."""
 
+import bisect
 import dataclasses
-from collections.abc import Callable
-from types import ModuleType
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -12,16 +14,17 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from continuum.arm.description import Arm
-from continuum.arm.fitted import MAX_LEAD
 from continuum.errors import InputError
 from continuum.files.log import NOISE_PAST_ZERO
 from continuum.lanes import lane_by_lane
-from continuum.mechanics.loads import TipForce
-from continuum.mechanics.state import require_solved
+from continuum.mechanics.loads import TipForce, dead_tip_force
+from continuum.mechanics.state import Status, require_solved, warn_of_failures
 from continuum.models.base import Model
+from continuum.models.batches import Lanes, Runner
 from continuum.models.build import model as build_model
 from continuum.models.in_scene import RodInScene, Snapshot
-from continuum.models.stepping import CHUNK, MOST_STEPS, Dynamics, integrate
+from continuum.models.schedule import Schedule, check_times, schedule_for
+from continuum.models.stepping import CHUNK, Dynamics, integrate
 from continuum.precision import in_float64, is_traced
 
 _BETWEEN_REPORTS = 8 * CHUNK
@@ -37,27 +40,84 @@ class Trajectory(NamedTuple):
     tip: Any  # (n, 3): the tracked marker in the world frame [m]
 
 
+class Batch(NamedTuple):
+    """What `simulate` found for each lane of a batch."""
+
+    times: np.ndarray  # (n,) [s]
+    tip: Any  # (lanes, n, 3) [m]. NaN from where a lane failed
+    status: Any  # (lanes,): each a Status, which is zero if solved
+
+    @property
+    def failed(self) -> Any:
+        """(lanes,): whether each did."""
+        return self.status != Status.SOLVED
+
+    @property
+    def causes(self) -> dict[int, str]:
+        """Why each lane failed that did, by its index."""
+        return {int(lane): Status(self.status[lane]).cause for lane in np.flatnonzero(self.failed)}
+
+
 def simulate(
-    arm: Arm | Model,
+    arm: Arm | Model | Sequence[Arm | Model],
     times: ArrayLike,
     pressures: ArrayLike,
     *,
     forces: ArrayLike | None = None,
     progress: Callable[[float], None] | None = None,
-) -> Trajectory:
+) -> Trajectory | Batch:
     """Run a pressure program, from rest at its first row. A row's pressures hold until the next.
 
     `times` is (n,) [s] and `pressures` (n, channels) [Pa]. `forces` (n, 3) [N] act on the tip, in
     the world frame, and hold likewise. Given a Model in place of an Arm, the result can be
     differentiated in the model, the pressures and the forces. `progress` is told the share that is
     done.
+
+    A list of arms or models, or a first axis of lanes on the pressures or the forces, makes it a
+    batch. What is given once serves every lane. A lane that fails is marked, and does not raise.
     """
-    model = build_model(arm) if isinstance(arm, Arm) else arm
-    times = np.asarray(times, dtype=float)
+    times, pressures = _numbers("times", times), _numbers("pressures", pressures)
+    forces = None if forces is None else _numbers("forces", forces)
+    several = not isinstance(arm, Arm | Model)
+    if several or np.ndim(pressures) > 2 or np.ndim(forces) > 2:  # type: ignore[arg-type]
+        return Batch(times, *_batch(_models(arm), times, pressures, forces, progress))
+    (model,) = _models(arm)
     if forces is not None:
         forces = _checked_forces(forces, times)
         model = sized_for(model, forces)
     return Trajectory(times, _tips(model.resized, times, pressures, forces, progress))
+
+
+def _numbers(name: str, values: Any) -> Any:
+    """As an array. JAX's own stay as they are, since they decide the type of the result."""
+    if isinstance(values, jax.Array) and name != "times":
+        return values
+    try:
+        return np.asarray(values, dtype=float)
+    except jax.errors.TracerArrayConversionError:
+        if name == "times":
+            raise
+        return in_float64(jnp.asarray)(values)
+    except ValueError:
+        raise InputError(
+            f"the {name} must be numbers, in rows of one length. The programs of a batch share "
+            "their times, so repeat the last row of a shorter one."
+        ) from None
+
+
+def _models(arms: Any) -> list[Model]:
+    """An arm that is given twice gives the same model."""
+    arms = list(arms) if isinstance(arms, Sequence | Iterator | np.ndarray) else [arms]
+    built = {}
+    for arm in arms:
+        if id(arm) in built:
+            continue
+        if not isinstance(arm, Arm | Model):
+            raise InputError("give an arm, a model or a list of them. `load_arm` reads a file.")
+        if isinstance(arm, Model) and np.ndim(arm.body.payload):
+            raise InputError("this model has a batch axis. Give a list of models, or use jax.vmap.")
+        built[id(arm)] = build_model(arm) if isinstance(arm, Arm) else arm
+    return [built[id(arm)] for arm in arms]
 
 
 @in_float64
@@ -97,27 +157,139 @@ def _tips(
     program = model.checked(pressures, NOISE_PAST_ZERO)  # a program is often a log
     if not model.is_traced and not is_traced((program, forces)):
         return simulate_readings(model, times, program, times, progress=progress, forces=forces)
-    rows, steps, clock = _schedule(model, times, program)
-    first, commands = program[0], program[rows]
-    if forces is not None:
-        forces = jnp.asarray(forces)
-        first = jnp.append(first, forces[0])
-        commands = jnp.hstack([commands, _step_forces(model, times, forces, clock, jnp)])
-    tips = require_solved(*_rollout(model.unsized, first, commands, steps))
-    shifted = times - times[0] - _shift(model)
-    return jax.vmap(jnp.interp, (None, None, 1), 1)(shifted, clock, tips)
+    check_times(times, program.shape)
+    return require_solved(*_rollout(model.unsized, schedule_for(model, times), program, forces))
 
 
 @jax.jit
-def _rollout(model: Model, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
-    """From rest at `first`: the marker before and after each step, and the final Status."""
+def _rollout(
+    model: Model, schedule: Schedule, program: Array, forces: Array | None
+) -> tuple[Array, Array]:
+    """Differentiable: the marker at each row, and the final Status."""
 
     @lane_by_lane
     def run(dynamics: Dynamics, first: Array, commands: Array, steps: Array) -> tuple[Array, Array]:
         last, tips = integrate(dynamics, dynamics.start(first), commands, steps)
         return tips, last.status
 
-    return run(model.dynamics(), first, commands, steps)
+    first, commands = program[0], program[schedule.rows]
+    if forces is not None:
+        first = jnp.append(first, forces[0])
+        commands = jnp.hstack([commands, schedule.mean_forces(forces, jnp)])
+    tips, status = run(model.dynamics(), first, commands, schedule.steps)
+    each_column = jax.vmap(jnp.interp, (None, None, 1), 1)
+    return each_column(schedule.times - schedule.delay, schedule.clock, tips), status
+
+
+@in_float64
+def _batch(
+    models: list[Model],
+    times: np.ndarray,
+    pressures: Any,
+    forces: Any,
+    progress: Callable[[float], None] | None,
+) -> tuple[Any, Any]:
+    """The markers (lanes, n, 3) and the statuses (lanes,)."""
+    count = _count_lanes(models, times, pressures, forces)
+    traced = is_traced((pressures, forces)) or any(model.is_traced for model in models)
+    pressures, finite = _for_each_lane(pressures, count)
+    if forces is not None:
+        forces, finite_forces = _for_each_lane(forces, count)
+        finite &= finite_forces
+        forces = forces if is_traced(forces) or forces.any() else None
+
+    lanes_of = defaultdict(list)
+    for lane, model in enumerate(models * count if len(models) == 1 else models):
+        if traced or finite[lane]:
+            lanes_of[model].append(lane)
+    work = []
+    for model, lanes in lanes_of.items():
+        model.checked(
+            pressures if len(lanes) == count else pressures[np.array(lanes)], NOISE_PAST_ZERO
+        )
+        work += _by_resolution(model, np.array(lanes), forces)
+
+    tips: Any
+    status: Any
+    if traced and work:
+        tips, status = _traced_lanes(work, times, pressures, forces)
+        status = jnp.where(finite, status, Status.NOT_FINITE)
+        tips = jnp.where(status[:, None, None] == Status.SOLVED, tips, jnp.nan)
+    else:
+        runner = Runner(times, pressures, forces)
+        runner.run(work, progress)
+        tips, status = runner.tips, np.where(finite, runner.status, Status.NOT_FINITE)
+    return warn_of_failures(tips, status), status
+
+
+def _count_lanes(models: list[Model], times: np.ndarray, pressures: Any, forces: Any) -> int:
+    """Raises InputError unless the shapes go together."""
+    check_times(times, pressures.shape[1:] if pressures.ndim == 3 else pressures.shape)
+    counts = {"arms": len(models), "programs": len(pressures) if pressures.ndim == 3 else 1}
+    if forces is not None:
+        if forces.shape[-2:] != (len(times), 3) or forces.ndim > 3:
+            raise InputError(
+                f"{len(times)} times do not go with forces of shape {forces.shape}: "
+                "give one row of fx, fy and fz for each time, for one lane or for each."
+            )
+        counts["sets of forces"] = len(forces) if forces.ndim == 3 else 1
+    many = {name: count for name, count in counts.items() if count != 1}
+    if len(set(many.values())) > 1:
+        given = " and ".join(f"{count} {name}" for name, count in many.items())
+        raise InputError(f"there are {given}. Give one for each lane, or one for all.")
+    return max(many.values(), default=1)
+
+
+def _for_each_lane(values: Any, count: int) -> tuple[Any, Any]:
+    """(lanes, n, k) with zeros for what is not finite, and whether each lane is without such."""
+    xp = jnp if is_traced(values) else np
+    values = xp.asarray(values, dtype=float)
+    finite = xp.isfinite(values)
+    if xp is jnp or not finite.all():
+        values = xp.where(finite, values, 0.0)
+    whole = xp.ones(count, dtype=bool) & finite.all((-2, -1))
+    return xp.broadcast_to(values, (count, *values.shape[-2:])), whole
+
+
+def _by_resolution(model: Model, lanes: np.ndarray, forces: Any) -> list[Lanes]:
+    """Each lane with the model that it would have alone.
+
+    That is slow to choose. But more force never needs less, so bisection finds where it changes.
+    """
+    if forces is None or is_traced((model.loads, model.frame, forces)):
+        return [Lanes(sized_for(model, None if forces is None else forces[0]).resized, lanes)]
+    own = forces[lanes]
+    largest = own[np.arange(len(own)), (own**2).sum(-1).argmax(1)]
+    standing = np.asarray(model.frame.rotation) @ np.asarray(
+        dead_tip_force(model.loads, model.frame)
+    )
+    order = np.linalg.norm(largest + standing, axis=1).argsort()
+
+    @functools.cache
+    def sized(place: int) -> Model:
+        return sized_for(model, largest[order[place], None]).resized
+
+    def resolution(place: int) -> Any:
+        return getattr(sized(place), "resolution", ())
+
+    groups, begin = [], 0
+    while begin < len(lanes):
+        end = bisect.bisect(range(len(lanes)), resolution(begin), begin, key=resolution)
+        groups.append(Lanes(sized(begin), lanes[order[begin:end]]))
+        begin = end
+    return groups
+
+
+def _traced_lanes(
+    work: list[Lanes], times: np.ndarray, pressures: Any, forces: Any
+) -> tuple[Array, Array]:
+    found = []
+    for model, lanes in work:
+        own = pressures[lanes], None if forces is None else forces[lanes]
+        schedule = schedule_for(model, times)
+        found.append(jax.vmap(_rollout, (None, None, 0, 0))(model.unsized, schedule, *own))
+    order = np.concatenate([each.indices for each in work]).argsort()
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *found)
 
 
 def simulate_readings(
@@ -134,9 +306,10 @@ def simulate_readings(
     `observe` makes readings (n, k) of the model's coordinates (n, ...). The default is the marker.
     The model must be `sized_for` any `forces`.
     """
-    rows, steps, clock = _schedule(model, times, program)
-    stepper = model.stepper
-    pushes = None if forces is None else _step_forces(model, times, forces, clock, np)
+    check_times(times, program.shape)
+    schedule, stepper = schedule_for(model, times), model.stepper
+    rows, steps, clock = schedule.rows, schedule.steps, schedule.clock
+    pushes = None if forces is None else schedule.mean_forces(forces)
     last, first = stepper.rest(program[0] if forces is None else np.append(program[0], forces[0]))
     seen = [observe(np.asarray(last.state.motion.shape)[None]) if observe else first[None]]
     for begin in range(0, len(rows), _BETWEEN_REPORTS):
@@ -150,7 +323,7 @@ def simulate_readings(
             progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
     if not observe and (finer := model.refined(last.state)) is not model:
         return simulate_readings(finer, times, program, when, None, progress, forces)
-    shifted = when - times[0] - np.asarray(_shift(model))
+    shifted = when - times[0] - schedule.delay
     return np.column_stack([np.interp(shifted, clock, column) for column in np.vstack(seen).T])
 
 
@@ -174,16 +347,18 @@ def snapshots(
         raise InputError("snapshots are of a scene. Build the model with `scene`.")
     checked = None if forces is None else _checked_forces(forces, times)
     model, program = sized_for(model, checked).resized, model.checked(pressures, NOISE_PAST_ZERO)
-    rows, _, clock = _schedule(model, times, program)
+    check_times(times, program.shape)
+    schedule = schedule_for(model, times)
+    rows, clock = schedule.rows, schedule.clock
     # Steps end at those times too. A step far shorter than the others would be lost in rounding.
-    stops = np.clip(when - times[0] - np.asarray(_shift(model)), 0, clock[-1])
+    stops = np.clip(when - times[0] - schedule.delay, 0, clock[-1])
     edges = np.union1d(clock, stops)
     edges = edges[np.diff(edges, prepend=-np.inf) > _SAME_TIME * model.time_step]
     middles = (edges[:-1] + edges[1:]) / 2
     first, commands = program[0], program[rows[np.searchsorted(clock, middles) - 1]]
     if checked is not None:
         first = np.append(first, checked[0])
-        commands = np.hstack([commands, _step_forces(model, times, checked, edges, np)])
+        commands = np.hstack([commands, schedule._replace(clock=edges).mean_forces(checked)])
     counts, steps = np.searchsorted(edges, stops, side="right") - 1, np.diff(edges)
 
     last, done, taken = model.stepper.rest(first)[0], 0, {}
@@ -198,59 +373,3 @@ def snapshots(
             finer, times, program, when, arc_lengths, forces=checked, progress=progress
         )
     return [taken[count] for count in counts]
-
-
-def _step_forces(
-    model: Model, times: np.ndarray, forces: Any, clock: np.ndarray, xp: ModuleType
-) -> Any:
-    """(steps, 3): the mean force in each step [N].
-
-    The whole response is shifted by the pressures' delay afterwards. Forces have a delay of their
-    own, so here they are shifted by the difference.
-    """
-    since = times - times[0]
-    edges = clock + _shift(model) - model.drive.force_delay
-    row = (xp.searchsorted(since, edges, side="right") - 1).clip(0)
-    impulses = xp.cumsum(forces[:-1] * np.diff(since)[:, None], axis=0)
-    impulses = xp.vstack([np.zeros(3), impulses])[row]
-    impulses += forces[row] * (edges - xp.asarray(since)[row])[:, None]
-    return xp.diff(impulses, axis=0) / np.diff(clock)[:, None]
-
-
-def _delays_commands(model: Model) -> bool:
-    """Whether the delay goes on the commands, as a scene's paths must keep to their own times."""
-    has_paths = isinstance(model, RodInScene) and model.world.times.shape[1] > 1
-    return has_paths and not is_traced(model.drive.delay)
-
-
-def _shift(model: Model) -> Any:
-    """The delay that goes on the whole response [s]."""
-    return 0.0 if _delays_commands(model) else model.drive.delay
-
-
-def _schedule(
-    model: Model, times: np.ndarray, program: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each step's row of the program and its length [s], and the time before and after each."""
-    if times.ndim != 1 or not times.size or program.shape[:-1] != times.shape:
-        raise InputError(
-            f"times of shape {times.shape} do not go with pressures of shape {program.shape}: "
-            "give one row of pressures for each time."
-        )
-    gaps = np.diff(times)
-    if not np.isfinite(times).all() or (gaps < 0).any():
-        raise InputError("the times must be finite and must not run backward.")
-    if gaps.sum() > MOST_STEPS * model.time_step:
-        raise InputError(
-            f"the program lasts {gaps.sum():g} s, and this arm's limit is "
-            f"{MOST_STEPS * model.time_step:g} s. Check the unit of time."
-        )
-    if _delays_commands(model):
-        starts = np.clip(times[1:] + np.asarray(model.drive.delay), times[0], times[-1])
-        gaps = np.diff([times[0], *starts, times[-1]])
-    elif is_traced(model.drive.delay) or np.asarray(model.drive.delay) < 0:
-        gaps = np.append(gaps, MAX_LEAD)
-    counts = np.ceil(gaps / model.time_step - 1e-6).astype(int)
-    rows = np.repeat(np.arange(len(gaps)), counts)
-    steps = gaps[rows] / counts[rows]
-    return rows, steps, np.append(0, np.cumsum(steps))

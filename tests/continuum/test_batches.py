@@ -1,0 +1,229 @@
+"""Batches of programs, arms and scenes, and `jax.vmap`: each lane against the same run alone."""
+
+import dataclasses
+import threading
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import continuum
+from continuum import lanes
+from continuum.contact.objects import Plane
+from continuum.models import Status, batches
+
+ARM = continuum.load_arm(continuum.example_file("actuator"))
+TIMES = np.linspace(0, 0.2, 11)
+
+
+def programs(count, times=TIMES):
+    """Each starts somewhere else, and steps at the fourth row."""
+    before, after = np.random.default_rng(0).uniform(0, 6e4, (2, count, 1, 3))
+    return np.where((times >= times[3])[:, None], after, before)
+
+
+def alone(arm, program, times=TIMES, forces=None):
+    return continuum.simulate(arm, times, program, forces=forces).tip
+
+
+def longer(factor, arm=ARM):
+    (segment,) = arm.segments
+    changed = segment.model_copy(update={"length": factor * segment.length})
+    return arm.model_copy(update={"segments": (changed,)})
+
+
+def delayed(model, delay):
+    return dataclasses.replace(model, drive=model.drive._replace(delay=np.array(delay)))
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """What an accelerator would run, on the CPU."""
+    for module in (lanes, batches):
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
+
+
+def test_each_program_gives_what_it_gives_alone():
+    times = np.append(np.linspace(0, 0.1, 6), 300 * continuum.model(ARM).time_step)
+    given, shares = programs(37, times), []
+    batch = continuum.simulate(ARM, times, given, progress=shares.append)
+    np.testing.assert_allclose(batch.tip, [alone(ARM, each, times) for each in given], atol=1e-9)
+    assert not batch.failed.any()
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+    assert continuum.simulate(ARM, times, given[:0]).tip.shape == (0, 7, 3)
+    at_rest = continuum.simulate(ARM, [0], given[:2, :1]).tip
+    np.testing.assert_allclose(at_rest, batch.tip[:2, :1], atol=1e-9)
+
+
+def check_failed_lanes():
+    given = programs(5)
+    given[1, 5:], given[2, 7, 0], given[3] = -1e12, np.nan, 1e12
+    with pytest.warns(continuum.SoftarmWarning) as caught:
+        batch = continuum.simulate(ARM, TIMES, given)
+    assert sum("3 of 5 lanes failed" in str(each.message) for each in caught) == 1
+    assert list(batch.status) == [0, Status.STEP_TOO_LONG, Status.NOT_FINITE, Status.UNCONVERGED, 0]
+    assert list(batch.causes) == [1, 2, 3]
+    assert "too violent" in batch.causes[1]
+    assert np.isnan(batch.tip[1, 6:]).all()
+    assert np.isnan(batch.tip[2:4]).all()
+    np.testing.assert_allclose(batch.tip[1, :5], alone(ARM, programs(5)[1])[:5], atol=1e-9)
+    for lane in (0, 4):
+        np.testing.assert_allclose(batch.tip[lane], alone(ARM, given[lane]), atol=1e-9)
+    with pytest.warns(continuum.SoftarmWarning), pytest.raises(continuum.ConvergenceError):
+        alone(ARM, given[1])
+
+
+def test_a_failed_lane_is_marked_and_spoils_no_other():
+    check_failed_lanes()
+
+
+def test_an_accelerator_runs_the_same_batch(accelerator):
+    check_failed_lanes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda", "rocm", "tpu"])
+def test_a_batch_uses_nothing_that_only_a_cpu_has(accelerator, float64, platform):
+    dynamics, first = continuum.model(ARM).prepared, np.zeros((4, 3))
+    start = batches._start.trace(dynamics, first, True)
+    steps = batches._advance.trace(dynamics, start.out_info[0], np.zeros((4, 32, 4)), True)
+    for program in (start, steps):
+        text = program.lower(lowering_platforms=(platform,)).as_text()
+        assert "lapack" not in text
+        assert "callback" not in text
+
+
+def test_arms_of_one_structure_share_a_program_and_keep_their_own_delays():
+    rod, program = continuum.model(ARM), programs(1)[0]
+    arms = [
+        ARM,
+        longer(1.02),
+        continuum.model(ARM, "pcc"),
+        delayed(rod, 0.013),
+        delayed(rod, -0.01),
+    ]
+    batch = continuum.simulate(arms, TIMES, program)
+    np.testing.assert_allclose(batch.tip, [alone(arm, program) for arm in arms], atol=1e-9)
+
+    compiled = batches._start._cache_size(), batches._advance._cache_size()
+    others, given = [longer(1.01), longer(0.99), longer(0.98)], programs(3)
+    batch = continuum.simulate(others, TIMES, given)
+    assert (batches._start._cache_size(), batches._advance._cache_size()) == compiled
+    np.testing.assert_allclose(batch.tip, list(map(alone, others, given)), atol=1e-9)
+
+
+@pytest.mark.parametrize("largest", [0.02, pytest.param(3.0, marks=pytest.mark.slow)])
+def test_each_lane_has_its_own_forces_and_the_resolution_that_they_need(largest):
+    sizes, program = largest * np.array([1, 0, 0.001, 0.9]), programs(1)[0]
+    forces = sizes[:, None, None] * np.outer(TIMES / TIMES[-1], [0.6, 0, 0.8])
+    batch = continuum.simulate(ARM, TIMES, program, forces=forces)
+    np.testing.assert_allclose(
+        batch.tip, [alone(ARM, program, forces=f) for f in forces], atol=1e-9
+    )
+
+
+@pytest.mark.slow
+def test_each_scene_gives_what_it_gives_alone():
+    def against(gap):
+        wall = Plane(point=(-gap, 0, 0), normal=(1, 0, 0), friction=0.3)
+        return continuum.model(ARM, scene=continuum.Scene(objects=[wall]))
+
+    models = [against(0.02), against(0.025), continuum.model(ARM)]
+    program = np.outer(np.minimum(TIMES / 0.1, 1), [9e4, 0, 0])
+    tips = continuum.simulate(models, TIMES, program).tip
+    np.testing.assert_allclose(tips, [alone(model, program) for model in models], atol=1e-7)
+    assert (np.diff(tips[:, -1, 0]) < -1e-3).all()
+
+
+def test_an_interrupt_stops_a_batch_and_its_threads():
+    def interrupt(share):
+        shares.append(share)
+        raise KeyboardInterrupt
+
+    times, shares = np.linspace(0, 600, 5), []  # hours of work
+    with pytest.raises(KeyboardInterrupt):
+        continuum.simulate(ARM, times, programs(4096, times), progress=interrupt)
+    assert shares[0] < 0.5
+    deadline = time.monotonic() + 120
+    while any(each.name.startswith("softarm batch") for each in threading.enumerate()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("arm", "pressures", "forces", "message"),
+    [
+        ([ARM] * 2, programs(3), None, "2 arms and 3 programs"),
+        (ARM, programs(3), np.ones((2, 11, 3)), "3 programs and 2 sets of forces"),
+        (ARM, programs(3), np.ones((3, 11, 2)), "fx, fy and fz"),
+        (ARM, programs(3).transpose(1, 0, 2), None, "one row of pressures for each time"),
+        (ARM, programs(3)[..., :2], None, "has 3 channels"),
+        (ARM, [programs(1)[0], programs(1)[0, :5]], None, "rows of one length"),
+        (["arm.toml"], programs(1), None, "load_arm"),
+    ],
+)
+def test_a_batch_that_does_not_fit_together_is_refused(arm, pressures, forces, message):
+    with pytest.raises(continuum.InputError, match=message):
+        continuum.simulate(arm, TIMES, pressures, forces=forces)
+
+
+def test_under_vmap_a_lane_takes_one_branch_and_has_the_usual_derivatives(float64):
+    taken = []
+
+    def function(weight, x):
+        def rare():
+            jax.debug.callback(lambda: taken.append(1))
+            return weight * x**3
+
+        return jax.lax.cond(x > 1, rare, lambda: jnp.sin(weight * x))
+
+    in_turn, x = jax.jit(lanes.lane_by_lane(function)), np.array([0.3, 0.5])
+    slopes = jax.jit(jax.vmap(jax.grad(in_turn, 1), (None, 0)))
+    np.testing.assert_allclose(slopes(2.0, x), 2 * np.cos(2 * x))
+    jax.effects_barrier()
+    assert not taken
+    np.testing.assert_allclose(slopes(2.0, x + 1), 6 * (x + 1) ** 2)
+    jax.effects_barrier()
+    assert taken
+    second = jax.jit(jax.hessian(lambda weight: jax.vmap(in_turn, (None, 0))(weight, x).sum()))
+    assert second(2.0) == pytest.approx(-(x**2 * np.sin(2 * x)).sum())
+
+
+@pytest.mark.parametrize("kind", ["pcc", pytest.param("rod", marks=pytest.mark.slow)])
+def test_a_state_carries_the_status_of_its_own_lane(kind):
+    model, (before, after) = continuum.model(ARM, kind), programs(3)[:, [0, -1]].transpose(1, 0, 2)
+    before[1], after[2] = np.nan, np.nan
+
+    def tip(before, after):
+        state = model.try_step(model.try_rest(before), after, 0.02)
+        return model.marker(state.motion.shape), state.status
+
+    tips, status = jax.jit(jax.vmap(tip))(before, after)
+    assert list(status != Status.SOLVED) == [False, True, True]
+    assert np.isnan(tips[1:]).all()
+    wanted = alone(model, [before[0], after[0], after[0]], [0, 0, 0.02])[-1]
+    np.testing.assert_allclose(tips[0], wanted, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pcc", "rod"])
+def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind):
+    model, given = continuum.model(ARM, kind), programs(3)
+
+    def sideways(scales):
+        batch = continuum.simulate(model, TIMES, scales[:, None, None] * given)
+        return batch.tip[:, -1, 0].sum(), batch
+
+    ends = [[alone(model, scale * each)[-1, 0] for each in given] for scale in (1.001, 0.999)]
+    expected = np.subtract(*ends) / 0.002
+    with pytest.warns(continuum.SoftarmWarning, match="1 of 3 lanes"):
+        slopes, batch = jax.block_until_ready(
+            jax.jit(jax.grad(sideways, has_aux=True))(jnp.array([1, np.nan, 1]))
+        )
+    assert list(batch.causes) == [1]
+    np.testing.assert_allclose(slopes[::2], expected[::2], rtol=1e-3)
+    each = jax.vmap(jax.grad(lambda scale, own: alone(model, scale * own)[-1, 0]), (None, 0))
+    np.testing.assert_allclose(each(1.0, given), expected, rtol=1e-3)
