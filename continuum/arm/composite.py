@@ -17,6 +17,7 @@ from continuum.arm.torsion import torsion_constant
 
 # "Rigid" in shear is G A = this times E I / L^2: a tip load then shears by 3e-5 of its bending.
 _RIGID_SHEAR = 1e5
+_PINHOLE = 1e-7  # a radius too small to matter, whose outline still has sides [m]
 
 
 class SectionProperties(NamedTuple):
@@ -102,9 +103,9 @@ def _cast(segment: Segment, bores: Any, layer: Any, xp: ModuleType) -> _Moments:
     cut = np.array([table.are_holes for table, _ in chambers], dtype=float)
     solid = solid - (cut[:, None, None] * bores).sum(0)
     holes = [table.outline(angle, xp) for table, angle in chambers if table.are_holes]
-    # A lumen that JAX traces is no float, and counts as open.
+    # A lumen that JAX traces is no float, and counts as open: if only by a pinhole.
     if segment.spine or not isinstance(segment.lumen, float) or segment.lumen:
-        holes.append(shapes.circle_outline(core, 0.0, 0.0, xp))
+        holes.append(shapes.circle_outline(xp.maximum(core, _PINHOLE), 0.0, 0.0, xp))
     torsion = section.torsion_constant(segment.radius, holes, solid, xp)
     return _Moments(solid, solid + layer, solid[2, 2], torsion)
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from continuum.arm.actuators import Chambers
 from continuum.arm.cad import Cad
 from continuum.arm.composite import section_properties
 from continuum.arm.fitted import Calibration, ChannelFit, SegmentFit, SimulatedPlant
+from continuum.arm.rewriting import update
 from continuum.arm.segment import MAX_SEGMENTS, Cap, Payload, Segment, mean_area_factor
 from continuum.arm.surrogate import SegmentLaw, Surrogate, beneath_law, fingerprint
 from continuum.bounds import Bounds
@@ -72,14 +74,18 @@ class Arm(Table):
     @property
     def gravity_vector(self) -> np.ndarray:
         """(3,) in the base frame, as calibration found it [m/s^2]."""
+        return self.gravity_in(np)
+
+    def gravity_in(self, xp: ModuleType) -> Any:
+        """As `gravity_vector`. `xp` is numpy, or jax.numpy where JAX traces the direction."""
         if self.gravity is None:
-            return np.array(MOUNTS[str(self.mount)])
-        direction = np.divide(self.gravity, np.abs(self.gravity).max())
+            return xp.array(MOUNTS[str(self.mount)])
+        direction = xp.array(self.gravity) / xp.abs(xp.array(self.gravity)).max()
         if self.calibration and any(turn := self.calibration.gravity_turn):
             from scipy.spatial.transform import Rotation
 
-            direction = Rotation.from_rotvec(turn).apply(direction)
-        return GRAVITY * direction / np.linalg.norm(direction)
+            direction = Rotation.from_rotvec(turn).as_matrix() @ direction
+        return GRAVITY * direction / xp.linalg.norm(direction)
 
     @property
     def fit(self) -> Calibration:
@@ -254,7 +260,12 @@ def save_arm(arm: Arm, path: PathLike, *, like: PathLike | None = None) -> None:
     spelling = {key.lower(): key for key in document}
     values = {"format": FORMAT} | arm.model_dump(mode="json", exclude_defaults=True)
     for key in Arm.model_fields:
-        if original is None or key not in spelling or getattr(original, key) != getattr(arm, key):
+        if original and key in spelling and _only_resized(original, arm, key):
+            before, after = (
+                each.model_dump(mode="json", include={key}) for each in (original, arm)
+            )
+            update(document, key, before[key], after[key])
+        elif original is None or key not in spelling or getattr(original, key) != getattr(arm, key):
             document.pop(spelling.get(key, key), None)
             if key in values:
                 document[key] = values[key]
@@ -266,6 +277,17 @@ def save_arm(arm: Arm, path: PathLike, *, like: PathLike | None = None) -> None:
         if reworded or _located(table[key], folder) != target:
             table[key] = _seen_from(target, folder)
     write_atomically(path, tomlkit.dumps(document))
+
+
+def _only_resized(original: Arm, arm: Arm, key: str) -> bool:
+    """Whether the file's text of this key can be kept, with other numbers in it."""
+
+    def parts(segment: Segment) -> list[Any]:
+        tables = segment.section, segment.material, segment.limiting_layer, segment.spine
+        return [*map(type, tables + segment.chamber_tables), segment.solid.name, segment.solid.law]
+
+    alike = list(map(parts, original.segments)) == list(map(parts, arm.segments))
+    return key == "payload" or (key == "segments" and alike)
 
 
 def _located(file: str, folder: Path) -> str:

@@ -95,12 +95,17 @@ def crossings(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return astride & ~apart.any(-1)
 
 
+def winding_angles(outline: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(n,): how far an outline turns about each of (n, 2) points: 2 pi inside it, and 0 outside."""
+    rays = outline - points[:, None]
+    following = np.roll(rays, -1, axis=1)
+    return np.arctan2(cross(rays, following), (rays * following).sum(-1)).sum(1)
+
+
 def encloses(outer: np.ndarray, inner: np.ndarray) -> bool:
     """Whether one outline lies wholly inside another, and does not touch it."""
     inner = inner.mean(0) + (inner - inner.mean(0)) / TOUCHING
-    rays = outer - inner[0]
-    following = np.roll(rays, -1, axis=0)
-    winding = np.arctan2(cross(rays, following), (rays * following).sum(1)).sum()
+    winding = winding_angles(outer, inner[:1])[0]
     return bool(abs(winding) > np.pi) and not crossings(outer, inner).any()
 
 

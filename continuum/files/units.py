@@ -132,6 +132,12 @@ def parse_quantity(text: str, kind: str, *, bare: bool = False) -> float:
     return value
 
 
+def unit_of(text: str) -> str:
+    """'12 mm' as 'mm', spelt as it is there."""
+    match = _QUANTITY.fullmatch(text.strip().replace("\u2212", "-"))
+    return match[2] if match else ""
+
+
 def format_quantity(value: float, kind: str, digits: int = 12) -> str:
     """An SI value as text in the kind's usual unit."""
     unit = usual_unit(kind)

@@ -200,7 +200,7 @@ def body_of(arm: Arm, xp: ModuleType = np) -> Body:
         chamber_centre=xp.column_stack([centres.real, centres.imag]),
         payload=xp.array(arm.payload, dtype=float),
         force_point=xp.array(fit.force_point, dtype=float),
-        gravity=xp.array(arm.gravity_vector),
+        gravity=arm.gravity_in(xp),
         actuators=_grouped([a for each in sections for a in each.actuators], young, homes, xp),
     )
     if not arm.calibration:

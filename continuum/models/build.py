@@ -84,7 +84,7 @@ def model(
         _warn_of_loads(arm, laws, force)
         if scene is not None:
             return _in_scene(built, arm, scene)
-        if min(arm.gravity_vector[2], force[2]) < 0 and not stands_straight(built):
+        if min(arm.gravity_vector[2], force[2]) < 0 and not stands_straight(built.unsized):
             warn(
                 "the straight arm buckles under its weight and tip load. "
                 "Its stable poses are fallen."

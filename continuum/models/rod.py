@@ -83,7 +83,7 @@ class Rod(Model):
         return _Continuation(self.equations(stations))
 
     def linearise(self, pressures: ArrayLike) -> LinearModel:
-        status, *matrices = _linearise(self, self.checked(pressures))
+        status, *matrices = _linearise(self.unsized, self.checked(pressures))
         return require_solved(LinearModel(*matrices), status)
 
     def reduce(self, stations: Stations, loads: tuple[Load, ...] = ()) -> ReducedRod:

@@ -83,7 +83,7 @@ class Bellows(Chambers):
         return axial * xp.outer(centre, centre) + bending * np.diag([1, 1, 0])
 
     def actuator(self, host: Host, wall_area: Any, xp: ModuleType) -> Actuator:
-        closed = self._closed_length()
+        closed = self.length_when_closed
         if closed is None and host.collapses:
             closed = _CLOSED * host.length
         if closed is None or not self.min_pressure:
@@ -91,13 +91,15 @@ class Bellows(Chambers):
         suction = -self.min_pressure * np.pi * self.radius**2
         return StoppedPiston.under(suction, closed / host.length - 1)
 
-    def _closed_length(self) -> float | None:
+    @property
+    def length_when_closed(self) -> float | None:
+        """As given, or that of the folds' walls, or else None [m]."""
         if self.closed_length is None and (folds := self.convolutions):
             return 2 * folds.count * folds.wall
         return self.closed_length
 
     def check_fit(self, host: Host, core: float) -> None:
-        if (closed := self._closed_length()) and closed >= host.length * TOUCHING:
+        if (closed := self.length_when_closed) and closed >= host.length * TOUCHING:
             remedy = "closed_length" if self.closed_length else "the convolutions' count and wall"
             raise InputError(
                 f"the bellows are {closed * 1e3:g} mm long when closed, in a segment of "
