@@ -26,6 +26,9 @@ from .models.base import Model
 from .models.build import model
 from .models.design import parametrise
 from .models.simulation import simulate, snapshots
+from .optimisation.problem import DesignProblem, load_design_problem
+from .optimisation.result import Optimum
+from .optimisation.search import optimise
 from .sensing.sense import Sensed, sense
 
 __all__ = [
@@ -34,11 +37,13 @@ __all__ = [
     "BucklingError",
     "CalibrationError",
     "ConvergenceError",
+    "DesignProblem",
     "Fit",
     "InputError",
     "Log",
     "Model",
     "Motion",
+    "Optimum",
     "ReachError",
     "RigError",
     "Scene",
@@ -54,8 +59,10 @@ __all__ = [
     "goals",
     "import_log",
     "load_arm",
+    "load_design_problem",
     "load_scene",
     "model",
+    "optimise",
     "parametrise",
     "plan_motion",
     "read_log",

@@ -22,7 +22,7 @@ from experiments.commands.lab import (
     trackers,
     tracking,
 )
-from experiments.commands.modelling import arms, cad, inverse, solid, surrogate
+from experiments.commands.modelling import arms, cad, design, inverse, solid, surrogate
 from experiments.console import say
 from experiments.runtime import configure_jax
 
@@ -34,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _ON_A_MODEL = arms.init, arms.fk, inverse.ik, inverse.workspace, arms.simulate
-_ON_A_SOLID = solid.compare, cad.cad, surrogate.surrogate
+_ON_A_SOLID = solid.compare, cad.cad, surrogate.surrogate, design.optimise
 _ON_LOGS = importing.convert, calibration.calibrate, calibration.validate, calibration.register
 _ON_RUNS = tracking.track, studies.run, looking.report, looking.view, looking.export, studies.bench
 _ON_THE_BOARD = hardware.ports, hardware.check, hardware.vent

@@ -52,6 +52,11 @@ class SolidModel:
         self._reached = Reached(self._solid.at_rest(), unloaded, 1.0)
         self._factorised = False
 
+    @property
+    def volumes_at_rest(self) -> np.ndarray:
+        """(channels,): of all the chambers that each feeds, with no load [m^3]."""
+        return self._volumes(self._solid, self._solid.at_rest())
+
     def solve(
         self, pressures: ArrayLike, progress: Callable[[float], None] | None = None
     ) -> Solution:
