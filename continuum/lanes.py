@@ -23,6 +23,8 @@ from continuum.precision import Flat, chosen, merged, over_tracers
 
 Result = TypeVar("Result")
 
+MOST_LANES = 4096  # that softarm gives an accelerator at once, to bound their memory
+
 
 def on_accelerator() -> bool:
     """Whether JAX's default device is anything but a CPU."""

@@ -78,7 +78,7 @@ def over_tracers(
     bind: Callable[[Flat, list[Any]], Sequence[Any]], function: Callable[..., Result], args: Any
 ) -> Result:
     """`function(*args)` on pytrees, through `bind(flat function, the leaves that JAX traces)`."""
-    leaves, structure = jax.tree.flatten(args)
+    leaves, structure = jax.tree.flatten(args, _is_untraced_model)
     traced = [isinstance(leaf, jax.core.Tracer) for leaf in leaves]
     fixed, result_structures = chosen(leaves, traced, False), []
 
@@ -92,11 +92,19 @@ def over_tracers(
     return jax.tree.unflatten(result_structures[0], results)
 
 
+def _is_untraced_model(node: Any) -> bool:
+    """Such a model stays whole, and so keeps what it has worked out from call to call."""
+    return hasattr(type(node), "numpy_copy") and not node.is_traced
+
+
 def _called_with_float32(function: Callable[..., Result], args: Any, kwargs: Any) -> Result:
+    def copied(node: Any) -> Any:
+        return node.numpy_copy if _is_untraced_model(node) else as_numpy64(node)
+
     return over_tracers(
         lambda flat, arrays: _call.bind(*arrays, function=flat),
         lambda args, kwargs: function(*args, **kwargs),
-        as_numpy64((args, kwargs)),
+        jax.tree.map(copied, (args, kwargs), is_leaf=_is_untraced_model),
     )
 
 

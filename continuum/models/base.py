@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from continuum.bounds import Bounds
 from continuum.errors import InputError, warn
-from continuum.lanes import lane_by_lane
+from continuum.lanes import MOST_LANES, lane_by_lane, on_accelerator
 from continuum.mechanics.body import Body, Frame
 from continuum.mechanics.drive import Drive
 from continuum.mechanics.loads import Load
@@ -118,6 +118,11 @@ class Model(abc.ABC):
     def is_traced(self) -> bool:
         """Whether any of its numbers is under jit, vmap or grad."""
         return is_traced(self)
+
+    @functools.cached_property
+    def numpy_copy(self) -> Self:
+        """Its `as_numpy64`, which stands in for it in a float32 program."""
+        return as_numpy64(self)
 
     @functools.cached_property
     def unsized(self) -> Self:
@@ -259,10 +264,13 @@ class Model(abc.ABC):
 
 def _over_rows(function: Callable[..., Any], shared: Any, pressures: Array) -> Any:
     """`function(shared, row)` for each row of (..., channels) pressures."""
-    function = lane_by_lane(function)
-    for _ in pressures.shape[:-1]:
-        function = jax.vmap(function, (None, 0))
-    return function(shared, pressures)
+    one = functools.partial(lane_by_lane(function), shared)
+    if pressures.ndim == 1:
+        return one(pressures)
+    batch = pressures.shape[:-1]
+    rows = pressures.reshape(np.prod(batch), pressures.shape[-1])
+    results = jax.lax.map(one, rows, batch_size=MOST_LANES if on_accelerator() else None)
+    return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), results)
 
 
 def _nan_if_failed(state: State) -> State:

@@ -21,7 +21,7 @@ from jax import Array
 
 from continuum.compiled import ON_ONE_THREAD
 from continuum.cores import cores
-from continuum.lanes import lane_by_lane, on_accelerator
+from continuum.lanes import MOST_LANES, lane_by_lane, on_accelerator
 from continuum.mechanics.state import State, Status
 from continuum.models.base import Model
 from continuum.models.in_scene import RodInScene
@@ -31,7 +31,7 @@ from continuum.models.stepping import CHUNK, AdaptiveState, Dynamics, _adaptive_
 # The most lanes in a block, and the steps in a call. On a CPU, a call is long enough to hide the
 # time in Python, and short enough to stop at Ctrl-C.
 _LIGHT_ON_CPU, _HEAVY_ON_CPU = (16, 256), (1, CHUNK)
-_LIGHT_ON_ACCELERATOR, _HEAVY_ON_ACCELERATOR = (4096, CHUNK), (256, CHUNK)
+_LIGHT_ON_ACCELERATOR, _HEAVY_ON_ACCELERATOR = (MOST_LANES, CHUNK), (256, CHUNK)
 _HEAVY = 100  # coordinates, beyond which an arm's step costs as a scene's does
 _MOST_MARKERS = 2**22  # that one block keeps, which is 100 MB
 _BETWEEN_REPORTS = 0.1  # [s]
@@ -56,7 +56,7 @@ class _Block(NamedTuple):
     parts: list[_Part]
     size: int  # the lanes that its code is compiled for. Those beyond its own take no steps
     chunk: int  # the steps in a call
-    shared: bool  # whether it has one model. If not, each part is one lane
+    shared: Dynamics | None  # on the device, if it has one model. If not, each part is one lane
 
 
 class Runner:
@@ -67,6 +67,7 @@ class Runner:
         self.tips = np.full((*pressures.shape[:2], 3), np.nan)  # the marker at each row [m]
         self.status = np.zeros(len(pressures), dtype=int)
         self._done = np.zeros(len(pressures))  # the share of each lane
+        self._latest_start: tuple[Any, Any, Any] = None, None, None
         self._stopped = threading.Event()
         self._device = jax.config.jax_default_device  # which other threads do not inherit
 
@@ -117,8 +118,14 @@ class Runner:
         if pushes is not None:
             first = np.hstack([first, pushes[padded, 0]])
             means = [part.schedule.mean_forces(pushes[part.indices]) for part in block.parts]
-        dynamics, channels = _dynamics_of(block), self._pressures.shape[-1]
-        last, tips = _start(dynamics, first, block.shared)
+        shared, channels = block.shared is not None, self._pressures.shape[-1]
+        dynamics = block.shared if shared else _stacked(block)
+        # Programs often all start vented, and then one solve for the rest serves every block.
+        (other, commands, start) = self._latest_start
+        if other is not dynamics or not np.array_equal(commands, first):
+            start = _start(dynamics, first, shared)
+            self._latest_start = dynamics, first, start
+        last, tips = start
         markers = np.full((len(indices), count + 1, 3), np.nan)
         markers[:, 0] = np.asarray(tips)[: len(indices)]
 
@@ -134,7 +141,7 @@ class Runner:
                 own[..., 1 : 1 + channels] = self._pressures[part.indices[:, None], rows]
                 if pushes is not None:
                     own[..., 1 + channels :] = means[number][:, chunk]
-            last, tips = _advance(dynamics, last, table, block.shared)
+            last, tips = _advance(dynamics, last, table, shared)
             markers[:, 1:][:, chunk] = np.asarray(tips)[: len(indices), : count - begin]
             self._done[indices] = min((begin + block.chunk) / count, 1)
         return last.state, markers
@@ -159,22 +166,26 @@ def _blocks(work: Sequence[Lanes], times: np.ndarray, workers: int) -> Iterator[
         used = min(size, fitting, math.ceil(lanes / workers))
         if len(parts) == 1 or size == 1:
             for part in parts:
+                shared = _on_device(part.model.prepared)
                 for begin in range(0, len(part.indices), used):
                     own = part._replace(indices=part.indices[begin : begin + used])
-                    yield _Block([own], size, chunk, shared=True)
+                    yield _Block([own], size, chunk, shared)
         else:
             singles = [p._replace(indices=index) for p in parts for index in p.indices[:, None]]
             for begin in range(0, lanes, used):
-                yield _Block(singles[begin : begin + used], size, chunk, shared=False)
+                yield _Block(singles[begin : begin + used], size, chunk, None)
 
 
-def _dynamics_of(block: _Block) -> Dynamics:
-    """On the device. Unless they are shared, each leaf has a first axis of lanes."""
+def _on_device(dynamics: Dynamics) -> Dynamics:
+    with jax.enable_x64(True), jax.core.eval_context():
+        return jax.device_put(dynamics)
+
+
+def _stacked(block: _Block) -> Dynamics:
+    """Each leaf has a first axis of lanes."""
     each = [part.model.prepared for part in block.parts]
-    if block.shared:
-        return jax.device_put(each[0])
     each += each[-1:] * (block.size - len(each))
-    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
+    return _on_device(jax.tree.map(lambda *leaves: np.array(leaves), *each))
 
 
 def _at_rows(markers: np.ndarray, schedule: Schedule) -> np.ndarray:

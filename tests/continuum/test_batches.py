@@ -12,7 +12,7 @@ import pytest
 import continuum
 from continuum import lanes
 from continuum.contact.objects import Plane
-from continuum.models import Status, batches
+from continuum.models import Status, base, batches
 
 ARM = continuum.load_arm(continuum.example_file("actuator"))
 TIMES = np.linspace(0, 0.2, 11)
@@ -41,7 +41,7 @@ def delayed(model, delay):
 @pytest.fixture
 def accelerator(monkeypatch):
     """What an accelerator would run, on the CPU."""
-    for module in (lanes, batches):
+    for module in (lanes, base, batches):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
 
 
@@ -82,6 +82,8 @@ def test_a_failed_lane_is_marked_and_spoils_no_other():
 
 def test_an_accelerator_runs_the_same_batch(accelerator):
     check_failed_lanes()
+    pcc, rows = continuum.model(ARM, "pcc"), programs(7)[:, 0]
+    np.testing.assert_allclose(pcc.tip(rows), [pcc.tip(row) for row in rows], atol=1e-12)
 
 
 @pytest.mark.slow
