@@ -96,18 +96,19 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, program: _Program) -
             return chosen(results, real), list(results)
 
         _, linear, results = jax.linearize(of_moving, *chosen(given, moving), has_aux=True)
-        residuals, structure = jax.tree.flatten(linear)
+        # The residuals are all that `linear` closes over. Its leaves omit some, in JAX 0.10.
+        traced = jax.make_jaxpr(linear)(*chosen(given, moving))
         # An argument is not handed back, or a caller's scan would keep a model for every step.
         places = {id(array): place for place, array in enumerate(given)}
-        layout.extend([structure, [places.get(id(each)) for each in residuals]])
-        return results + [each for each in residuals if id(each) not in places]
+        layout.extend([traced.jaxpr, [places.get(id(each)) for each in traced.consts]])
+        return results + [each for each in traced.consts if id(each) not in places]
 
     found = _bind(forward, arrays, program.primals)
-    results, computed, (structure, places) = found[: len(real)], iter(found[len(real) :]), layout
+    results, computed, (jaxpr, places) = found[: len(real)], iter(found[len(real) :]), layout
     residuals = [next(computed) if place is None else arrays[place] for place in places]
 
     def derivative(*given: Any) -> list[Any]:
-        return jax.tree.unflatten(structure, given[: len(places)])(*given[len(places) :])
+        return jax.core.eval_jaxpr(jaxpr, given[: len(places)], *given[len(places) :])
 
     slopes = _bind(derivative, residuals + chosen(tangents, moving), len(places))
     none = [np.zeros(each.shape, jax.dtypes.float0) for each in chosen(results, real, False)]

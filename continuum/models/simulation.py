@@ -50,12 +50,13 @@ class Batch(NamedTuple):
     @property
     def failed(self) -> Any:
         """(lanes,): whether each did."""
-        return self.status != Status.SOLVED
+        return (self.status if is_traced(self.status) else np.asarray(self.status)) != Status.SOLVED
 
     @property
     def causes(self) -> dict[int, str]:
         """Why each lane failed that did, by its index."""
-        return {int(lane): Status(self.status[lane]).cause for lane in np.flatnonzero(self.failed)}
+        statuses = np.asarray(self.status).tolist()
+        return {lane: Status(status).cause for lane, status in enumerate(statuses) if status}
 
 
 def simulate(
