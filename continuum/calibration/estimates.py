@@ -8,7 +8,6 @@ import numpy as np
 
 from continuum.calibration.declaration import Combination, Effect
 from continuum.calibration.instruments import Regulator
-from continuum.calibration.modal import modes_about
 from continuum.calibration.remedies import STEPS
 from continuum.calibration.solver import Trial
 
@@ -80,7 +79,7 @@ def _lowest_mode(trial: Trial) -> Iterator[Combination]:
     """The vented arm's, unless it buckles. Here `typical` is the value at the trial's theta."""
     predictor, theta = trial.predictor, trial.theta
     vented = np.zeros((1, len(trial.prior.context.hoses)))
-    modes = modes_about(predictor.fitted(theta, Effect.STATICS).model, vented)
+    modes = predictor.modes_about(theta, vented)
     if modes.participation.any():
         omega, damping = modes.omega_squared[0, 0] ** 0.5, modes.damping[0, 0]
         by_stiffness, by_damping, *_ = predictor.tuning_jacobian(theta)

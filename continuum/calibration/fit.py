@@ -4,7 +4,6 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +18,11 @@ from continuum.calibration.instruments import Regulator, fit_regulator
 from continuum.calibration.modal import Modes, Tuning, modes_about
 from continuum.calibration.numerics import align, rms
 from continuum.calibration.parameters import PARAMETERS
-from continuum.calibration.predictor import Predictor, at_rest, with_law_range
+from continuum.calibration.predictor import Predictor, with_law_range
 from continuum.calibration.preparation import driven_channels, on_one_clock, prepared
 from continuum.calibration.pushes import push_numbers
 from continuum.calibration.record import arm_of, with_errors, with_sensors
+from continuum.calibration.rest import Statics
 from continuum.calibration.samples import Excerpt, Samples, excerpts_of, names_of, samples_of
 from continuum.calibration.scoring import Comparison
 from continuum.calibration.sensors import Sensors, simulated
@@ -224,9 +224,8 @@ def starting_point(
     typical = pressure + np.linspace(0, 100, arm.channels)[None]
     if loads is not None:
         typical = np.pad(typical, ((0, 0), (0, 4)))
-    with ThreadPoolExecutor(1) as pool:  # compiling the two side by side saves seconds
-        pool.submit(at_rest, space, np.zeros(space.size), start, layout, typical)
-        return start, space, modes_about(model, typical)
+    statics = Statics(space, np.zeros(space.size), start, layout)
+    return start, space, modes_about(model.body, statics, typical)
 
 
 def _quiet_model(arm: Arm) -> Model:
@@ -255,7 +254,8 @@ def _error_before(start: Predictor) -> float:
     # Loads are left out, as they have no direction until the frame is fitted.
     held = rows._replace(weight=np.ones(len(rows.time)), loads=None).take(160, rows.held_out)
     plain = start._replace(samples=held, pose=np.zeros(len(held.time), int), periods=np.inf)
-    found = start.unfitted(plain.equivalent(held.program, Tuning(1.0, 1.0, 0.0)))
+    inputs = start.as_inputs(plain.equivalent(held.program, Tuning(1.0, 1.0, 0.0)))
+    found = start.statics().at_rest(inputs, derivatives=False)
     ours, theirs = (np.nan_to_num(each.readings[:, plain.layout.first]) for each in (found, held))
     if found.solved.any() and not plain.layout.bends_toward:
         rotation, origin, *_ = align(ours[found.solved], theirs[found.solved])

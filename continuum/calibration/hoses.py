@@ -92,9 +92,9 @@ class HoseSearch:
         few = few._replace(readings=readings)
         self.rough = rough._replace(samples=few, pose=np.zeros(len(few.time), int))
         self.pressures = few.sampled(series[self.lag], float(typical.delay))
-        self.modelled = (
-            rough.unfitted(rough.modes.poses).by_pressure[0, first].T[: len(self.measured)]
-        )
+        self.statics = rough.statics()
+        by_pressure = self.statics.at_rest(rough.modes.poses).by_pressure
+        self.modelled = by_pressure[0, first].T[: len(self.measured)]
 
     def best(self, report: Callable[[float], None]) -> Trial:
         """The short fit with the likeliest map. `report` is told roughly the share that is done."""
@@ -129,13 +129,15 @@ class HoseSearch:
         other, start = copy.copy(self), self.rough.start
         start = start.replaced("model.body", reversed_body(start.model.body))
         other.rough, other.modelled = self.rough._replace(start=start), -self.modelled
+        other.statics = other.rough.statics()
         return other.best(lambda _: None).weights().noise < _CLEARLY_BETTER * best.weights().noise
 
     def _aligned(self, hoses: np.ndarray) -> tuple[Predictor, float, float]:
         """The rough predictor with these hoses, moved onto the data; its scale and its misfit."""
         rough, first = self.rough, self.rough.layout.first
         rows = slice(None, None, 2 if len(self.pressures) > 60 else 1)
-        found = rough.unfitted(self.pressures[rows][:, np.argsort(hoses)])
+        inputs = rough.as_inputs(self.pressures[rows][:, np.argsort(hoses)])
+        found = self.statics.at_rest(inputs, derivatives=False)
         good = found.solved if found.solved.any() else ~found.solved
         ours = np.nan_to_num(found.readings[good, first])
         theirs = self.unloaded[rows][good]

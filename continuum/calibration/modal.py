@@ -13,17 +13,17 @@ A force on the tip excites the same modes. What they lack of it is expressed in 
 the force itself only lags, as the higher modes do.
 """
 
-import warnings
-from typing import Any, NamedTuple
+import contextlib
+import math
+from typing import NamedTuple
 
 import numpy as np
 
+from continuum.calibration.rest import Statics
 from continuum.calibration.samples import Samples
-from continuum.calibration.sensors import with_payload
-from continuum.errors import ConvergenceError, SoftarmWarning
 from continuum.mechanics.actuation import stiffened
 from continuum.mechanics.body import Body
-from continuum.models import LinearModel, Model, TipForce, natural_modes
+from continuum.models import LinearModel, natural_modes
 
 _MODES = 6
 _TIP_WEIGHT = 10.0  # in matching a mode by a static deflection, against the whole arm's 1
@@ -45,7 +45,7 @@ class Tuning(NamedTuple):
 class Modes(NamedTuple):
     """M modes about each of A poses, of a body with the given elasticity and viscosity."""
 
-    poses: np.ndarray  # (A, inputs): as `split_inputs` takes them
+    poses: np.ndarray  # (A, inputs): as `Statics` takes them
     omega_squared: np.ndarray  # (A, M) [1/s^2]
     damping: np.ndarray  # (A, M): twice the rate of decay [1/s]
     participation: np.ndarray  # (A, M + 1, channels, channels): they sum to the identity
@@ -69,13 +69,27 @@ class Modes(NamedTuple):
         lag = max(self.retardation * tuning.damping, 1e-6)
         faded_by = 2 * fade_time + damping / omega_squared * _DECAYED
         memory = max(np.minimum(_DECAYED / -slow.real, faded_by).max(), _DECAYED * lag)
-        t = tick * np.arange(min(int(memory / tick) + 2, _MOST_TAPS) + 1)
-        slow, fast = slow[..., None], fast[..., None]
-        integral = fast / slow * np.exp(slow * t) - slow / fast * np.exp(fast * t)
-        ringing = np.diff((integral / (fast - slow)).real) / tick
-        fade = np.where(damping**2 < 2 * omega_squared, 1 / fade_time, 0.0)[..., None] * t[:-1]
+        taps = min(int(memory / tick) + 2, _MOST_TAPS)
+        rates = tick * np.stack([slow, fast], axis=-1)
+        shares = np.stack([fast, -slow], axis=-1) / (fast - slow)[..., None]
+        ringing = _exponentials(
+            shares * np.expm1(rates) / rates, rates, taps
+        )
+        t = tick * np.arange(taps + 1)
+        fade = np.where(damping**2 < 2 * omega_squared, 1.5 / fade_time**2, 0.0)[..., None]
         higher = np.tile(np.diff(-lag * np.exp(-t / lag)) / tick, (len(self.poses), 1, 1))
-        return np.concatenate([ringing * np.exp(-(fade**2) * 1.5), higher], axis=1)
+        return np.concatenate([ringing * np.exp(-fade * t[:-1] ** 2), higher], axis=1)
+
+
+def _exponentials(weights: np.ndarray, rates: np.ndarray, count: int) -> np.ndarray:
+    """(..., count): the real part of weights exp(rates i) for i from 0, summed over a last axis.
+
+    With i = a side + b, that is a product of two small tables, and takes few complex exponentials.
+    """
+    side = math.isqrt(count) + 1
+    coarse = weights[..., None, :] * np.exp(side * np.arange(side)[:, None] * rates[..., None, :])
+    fine = np.exp(rates[..., None] * np.arange(side))
+    return (coarse @ fine).real.reshape(*rates.shape[:-1], -1)[..., :count]
 
 
 def elasticity(body: Body, poses: np.ndarray) -> tuple[float, float]:
@@ -90,35 +104,20 @@ def elasticity(body: Body, poses: np.ndarray) -> tuple[float, float]:
     return whole, section / whole
 
 
-def split_inputs(model: Model, inputs: Any) -> tuple[Model, Any]:
-    """The model under any loads among the inputs, and their pressures.
+def modes_about(body: Body, statics: Statics, poses: np.ndarray) -> Modes:
+    """Of the body that has these `statics`, about (A, inputs) poses. Unstable ones get no modes."""
+    elastic, share = elasticity(body, poses)
+    retardation, channels = share * float(body.retardation.mean()), body.hoses.shape[1]
 
-    Inputs are the effective pressures [Pa]. Where logs have loads, the force on the tip [N] and the
-    added payload [kg] follow.
-    """
-    channels = len(model.structure.upper)
-    if len(inputs) == channels:
-        return model, inputs
-    model = with_payload(model, inputs[-1]).with_loads(TipForce(inputs[channels:-1]))
-    return model, inputs[:channels]
+    def about(linear: LinearModel | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        with contextlib.suppress(np.linalg.LinAlgError, ValueError):
+            if linear is not None:
+                return _modal_analysis(linear)
+        none = np.zeros((_MODES + 1, channels, channels + 3))
+        return np.full(_MODES, elastic), np.full(_MODES, elastic * retardation), none
 
-
-def modes_about(model: Model, poses: np.ndarray) -> Modes:
-    """About (A, inputs) poses. A pose with no stable rest gets no modes."""
-    elastic, share = elasticity(model.body, poses)
-    retardation = share * float(model.body.retardation.mean())
-
-    def about(pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        loaded, pressures = split_inputs(model, pose)
-        try:
-            # Effective pressures may pass the bounds on the commands.
-            with warnings.catch_warnings(action="ignore", category=SoftarmWarning):
-                return _modal_analysis(loaded.linearise(pressures))
-        except (ConvergenceError, np.linalg.LinAlgError, ValueError):
-            none = np.zeros((_MODES + 1, len(pressures), len(pressures) + 3))
-            return np.full(_MODES, elastic), np.full(_MODES, elastic * retardation), none
-
-    omega_squared, damping, both = map(np.array, zip(*map(about, poses), strict=True))
+    found = map(about, statics.linearised(poses))
+    omega_squared, damping, both = map(np.array, zip(*found, strict=True))
     participations = both[..., :-3], both[..., -3:]
     return Modes(poses, omega_squared, damping, *participations, elastic, share, retardation)
 
@@ -147,12 +146,16 @@ def convolved(
     `series` (T, ...) is p at every tick, and the samples show it after a `delay` [s].
     """
     changes, taps = np.diff(series, axis=0).reshape(len(series) - 1, -1), kernels.shape[-1]
-    backward = np.pad(kernels[..., ::-1], ((0, 0), (0, 0), (1, 1)))
-    found = np.empty((len(pose), kernels.shape[1], changes.shape[1]))
-    starts = samples.starts[samples.excerpt]
-    for row, (first, at) in enumerate(zip(starts, samples.delayed(delay), strict=True)):
-        tick, kernel = int(at), backward[pose[row]]
-        blend = (1 + tick - at) * kernel[:, 1:] + (at - tick) * kernel[:, :-1]
-        count = min(taps, tick - first) + 1
-        found[row] = blend[:, -count:] @ changes[tick + 1 - count : tick + 1]
+    backward = np.pad(kernels[..., ::-1], ((0, 0), (0, 0), (1, 1))).astype(series.dtype)
+    # At the ticks before and after each sample, which are then interpolated.
+    both = np.concatenate([backward[..., 1:], backward[..., :-1]], axis=1)
+    ticks, fraction = np.divmod(samples.delayed(delay), 1)
+    ends = ticks.astype(int) + 1
+    counts = np.minimum(taps + 1, ends - samples.starts[samples.excerpt])
+    found = np.empty((len(pose), both.shape[1], changes.shape[1]), series.dtype)
+    rows = zip(found, pose.tolist(), ends.tolist(), counts.tolist(), strict=True)
+    for row, own, end, count in rows:
+        np.matmul(both[own, :, -count:], changes[end - count : end], out=row)
+    before, after = np.split(found, 2, axis=1)
+    found = before + fraction[:, None, None] * (after - before)
     return found.reshape(*found.shape[:2], *series.shape[1:])

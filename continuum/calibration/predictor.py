@@ -4,12 +4,10 @@
 
 Where the logs have loads, those join the equivalent pressures as further inputs of the statics.
 The drive runs over every tick, and the rod is solved only at the samples. The Jacobian is the chain
-rule over these links: automatic differentiation of the statics, and finite differences of the drive
+rule over these links: the adjoint method for the statics, and finite differences of the drive
 and of the modes' tuning. What the stand-in leaves out is added back as a `defect`: see stages.py.
 """
 
-import functools
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -18,33 +16,20 @@ import numpy as np
 from jax import Array
 
 from continuum.bounds import Bounds
-from continuum.calibration.declaration import Effect, Parameter, Setup, Space, applied
-from continuum.calibration.modal import Modes, Tuning, convolved, elasticity, split_inputs
+from continuum.calibration.declaration import Effect, Setup, Space, applied
+from continuum.calibration.modal import Modes, Tuning, convolved, elasticity, modes_about
 from continuum.calibration.pushes import push_numbers
+from continuum.calibration.rest import AtRest, Statics
 from continuum.calibration.samples import Samples
-from continuum.calibration.sensors import chunks, observe
 from continuum.calibration.tracks import Layout
-from continuum.cores import cores
-from continuum.mechanics.state import Status
 from continuum.models import Drive, DriveState
 from continuum.precision import jit64
 
-_CHUNK = 16  # samples a call: one compiled length serves every fit
 _PADDING = 1024  # ticks: logs of about one length share compiled code
 _TUNING_STEP, _DRIVE_STEP = 1e-4, 1e-5  # finite-difference steps
 _LEAST_LAW = 0.03  # of the narrowest range: the pressure law's knots spread over this at least
 _DRIVE = Effect.MEMORY | Effect.LAW | Effect.MAP
 _ALL = Effect.STATICS | Effect.MODES | _DRIVE
-
-
-class AtRest(NamedTuple):
-    """The arm at rest under n sets of inputs, with k readings of each."""
-
-    readings: np.ndarray  # (n, k) [m]
-    q: np.ndarray  # (n, Q)
-    solved: np.ndarray  # (n,)
-    by_theta: np.ndarray  # (n, k, the entries of theta that act on the statics)
-    by_pressure: np.ndarray  # (n, k, inputs) [m/Pa, m/N, m/kg]
 
 
 class Residuals(NamedTuple):
@@ -54,55 +39,6 @@ class Residuals(NamedTuple):
     jacobian: np.ndarray  # (n, k, entries of theta)
     pressures: np.ndarray  # (n, inputs): the equivalent ones [Pa], and then any loads
     rest: AtRest  # under those
-
-
-@functools.partial(jit64, static_argnames=("parameters", "layout"))
-def _at_rest(
-    entries: list[Array],
-    start: Setup,
-    inputs: tuple[Array, Array],
-    parameters: tuple[Parameter, ...],
-    layout: Layout,
-) -> tuple[Array, ...]:
-    def read(entries: list[Array], pressures: Array, guess: Array) -> tuple[Array, tuple]:
-        model, sensors, *_ = applied(parameters, entries, start)
-        model, pressures = split_inputs(model, pressures)
-        q, status = model.equilibrium(pressures, guess)
-        readings = observe(model, sensors, q, layout)
-        return readings, (readings, q, status == Status.SOLVED)
-
-    def one(inputs: tuple[Array, Array]) -> tuple[Array, ...]:
-        (by_entry, by_pressure), values = jax.jacrev(read, (0, 1), has_aux=True)(entries, *inputs)
-        return *values, jnp.hstack([each.reshape(len(each), -1) for each in by_entry]), by_pressure
-
-    return jax.lax.map(one, inputs)
-
-
-def at_rest(
-    space: Space,
-    theta: np.ndarray,
-    start: Setup,
-    layout: Layout,
-    pressures: np.ndarray,
-    guesses: np.ndarray | None = None,
-) -> AtRest:
-    """Under (n, inputs) `pressures`, as `split_inputs` takes them, from (n, Q) `guesses`."""
-    if guesses is None:
-        guesses = np.zeros((len(pressures), *start.model.straight().shape))
-    with jax.enable_x64(True):  # handed over once, and not at every call
-        fixed = jax.device_put((space.split(theta, Effect.STATICS), start))
-    parameters = space.having(Effect.STATICS)
-
-    def run(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return _at_rest(*fixed, (pressures[rows], guesses[rows]), parameters, layout)
-
-    first, *others = chunks(len(pressures), _CHUNK)
-    parts = [run(first)]  # alone, or each thread would compile it
-    with ThreadPoolExecutor(min(cores(), 8)) as pool:
-        parts += pool.map(run, others)
-    found = AtRest._make(np.concatenate(p)[: len(pressures)] for p in zip(*parts, strict=True))
-    finite = np.isfinite(found.by_theta.sum((1, 2)) + found.by_pressure.sum((1, 2)))
-    return found._replace(solved=found.solved & finite)
 
 
 @jit64
@@ -115,7 +51,12 @@ def _scan_memory(drive: Drive, program: Array, resets: Array, tick: Array) -> Ar
     return jax.lax.scan(step, drive.rest(program[0]), (program, resets))[1]
 
 
-_static_map = jit64(Drive.static_map)
+_compiled_map = jit64(Drive.static_map)
+
+
+def _static_map(drive: Drive, pressures: np.ndarray) -> np.ndarray:
+    # The learned residual is most of the work, and most fits never have one.
+    return _compiled_map(drive.trimmed(), pressures)
 
 
 def after_memory(drive: Drive, samples: Samples) -> np.ndarray:
@@ -158,7 +99,7 @@ class Predictor(NamedTuple):
         effective, tuning = np.ascontiguousarray(series[:, 0]), self.tuning(theta)
         pressures = self.equivalent(effective, tuning)
         guesses = np.where(near.rest.solved[:, None], near.rest.q, 0.0) if near else None
-        rest = at_rest(self.space, theta, self.start, self.layout, pressures, guesses)
+        rest = self.statics(theta).at_rest(pressures, guesses)
 
         jacobian = np.zeros((*rest.readings.shape, len(theta)))
         jacobian[..., self.space.columns(Effect.STATICS)] = rest.by_theta
@@ -175,7 +116,9 @@ class Predictor(NamedTuple):
         by_mode = by_pressure[:, None] @ self.modes.participation[self.pose]
         at_once = self.samples.sampled(series[:, 1:], tuning.delay)
         by_drive = by_pressure[:, :, None] * at_once[:, None]
-        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, self._convolved(series[:, 1:], tuning))
+        # Single precision is quicker, and finer than the differences.
+        lacking = self._convolved(series[:, 1:].astype(np.float32), tuning)
+        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, lacking, optimize=True)
         for column, by_channel in zip(columns, np.moveaxis(by_drive, 2, 0), strict=True):
             jacobian[..., column] += by_channel if column.ndim else by_channel.sum(-1)
         values = rest.readings - self.samples.readings
@@ -192,12 +135,20 @@ class Predictor(NamedTuple):
         """The start, changed by the parameters that have any of these effects."""
         return applied(self.space.having(effects), self.space.split(theta, effects), self.start)
 
-    def unfitted(self, pressures: np.ndarray) -> AtRest:
-        """The start at rest, under (n, inputs), or else under (n, channels) pressures alone."""
-        # Inputs of one width share their compiled code.
+    def statics(self, theta: np.ndarray | None = None) -> Statics:
+        """At theta, or else of the start."""
+        theta = np.zeros(self.space.size) if theta is None else theta
+        return Statics(self.space, theta, self.start, self.layout)
+
+    def as_inputs(self, pressures: np.ndarray) -> np.ndarray:
+        """(n, inputs): with zeros for any loads that are lacking, so as to share compiled code."""
         width = self.samples.program.shape[1] + 4 * (self.samples.loads is not None)
-        pressures = np.pad(pressures, ((0, 0), (0, width - pressures.shape[1])))
-        return at_rest(self.space, np.zeros(self.space.size), self.start, self.layout, pressures)
+        return np.pad(pressures, ((0, 0), (0, width - pressures.shape[1])))
+
+    def modes_about(self, theta: np.ndarray, poses: np.ndarray) -> Modes:
+        """Of the arm at theta, about (A, inputs) poses, or else (A, channels) pressures alone."""
+        body = self.fitted(theta, Effect.STATICS).model.body
+        return modes_about(body, self.statics(theta), self.as_inputs(poses))
 
     def drive(self, theta: np.ndarray) -> Drive:
         """The drive at theta, with only the regulator's delay."""

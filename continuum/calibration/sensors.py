@@ -13,6 +13,7 @@ from jax import Array
 from continuum.arm.description import Arm
 from continuum.calibration.tracks import Layout
 from continuum.files.log import Log
+from continuum.mechanics.body import Frame
 from continuum.mechanics.structure import Structure
 from continuum.models import TIP, Model, Stations, simulate_readings
 from continuum.models.interpolation import interpolated, node_stations
@@ -50,21 +51,30 @@ def marker_stations(structure: Structure) -> tuple[Stations, np.ndarray]:
     return stations, np.array([ends[p] - (1 - at) * structure.pieces[p] for p, at in stations])
 
 
-def observe(model: Model, sensors: Sensors, q: Array, layout: Layout) -> Array:
-    """(k,): the readings, in the world frame [m]."""
-    structure, frame = model.structure, model.frame
+def stations_read(structure: Structure, layout: Layout) -> Stations:
+    """Those whose poses give the readings. The last is the tip."""
+    if layout.bends_toward:
+        return marker_stations(structure)[0]
+    return node_stations(len(structure.pieces), _DEGREE) if layout.markers else TIP
+
+
+def readings_at(
+    positions: Array,
+    rotations: Array,
+    frame: Frame,
+    sensors: Sensors,
+    pieces: Array,
+    layout: Layout,
+) -> Array:
+    """(k,) in the world frame [m], from the poses of `stations_read` on pieces this long [m]."""
     if layout.bends_toward:
         # Summed from station to station, so that it passes half a turn.
-        axes = model.poses(q, marker_stations(structure)[0])[1][:, :, 2]
-        x, y = axes[:, 2], rotate(axes[:, :2], jnp.array(layout.bends_toward))
+        x, y = rotations[:, 2, 2], rotate(rotations[:, :2, 2], jnp.array(layout.bends_toward))
         turns = jnp.arctan2(x[:-1] * y[1:] - y[:-1] * x[1:], x[:-1] * x[1:] + y[:-1] * y[1:])
         return layout.radius * turns.sum(keepdims=True)
-    stations = node_stations(len(structure.pieces), _DEGREE) if layout.markers else TIP
-    positions, rotations = model.poses(q, stations)
     readings = [frame.marker_on(positions[-1], rotations[-1])]
     if layout.markers:
-        nodes = Backbone(positions, rotations, None)
-        at, _ = interpolated(nodes, jnp.array(structure.pieces), sensors.along)
+        at, _ = interpolated(Backbone(positions, rotations, None), pieces, sensors.along)
         points = at.positions + rotate(at.rotations, jnp.asarray(sensors.offset))
         readings.append(rotate(frame.rotation, points) + frame.origin)
     if layout.oriented:
@@ -75,7 +85,12 @@ def observe(model: Model, sensors: Sensors, q: Array, layout: Layout) -> Array:
 
 @functools.partial(jit64, static_argnames="layout")
 def _observe_each(model: Model, sensors: Sensors, qs: Array, layout: Layout) -> Array:
-    return jax.lax.map(lambda q: observe(model, sensors, q, layout), qs)
+    stations, pieces = stations_read(model.structure, layout), jnp.array(model.structure.pieces)
+
+    def observe(q: Array) -> Array:
+        return readings_at(*model.poses(q, stations), model.frame, sensors, pieces, layout)
+
+    return jax.lax.map(observe, qs)
 
 
 def chunks(count: int, size: int) -> np.ndarray:

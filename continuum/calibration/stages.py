@@ -17,7 +17,7 @@ import numpy as np
 from continuum.calibration import residual
 from continuum.calibration.declaration import ALWAYS, RESIDUAL, Effect, Prior
 from continuum.calibration.instruments import place_sensors
-from continuum.calibration.modal import Tuning, modes_about
+from continuum.calibration.modal import Tuning
 from continuum.calibration.numerics import clusters, nearest, rms, spread
 from continuum.calibration.parameters import OPTIONAL
 from continuum.calibration.samples import Samples, load_scale
@@ -72,7 +72,7 @@ def _with_new_modes(trial: Trial, scales: Scales, warm: bool = True) -> Trial:
         as_pressures = _LOAD_WEIGHTS * np.ptp(inputs) * load_scale(samples.loads)
         inputs, scale = np.hstack([inputs, loads]), np.append(scale, np.maximum(as_pressures, 1))
     poses = clusters(inputs * scale, _POSES)
-    modes = modes_about(trial.predictor.fitted(trial.theta, Effect.STATICS).model, poses / scale)
+    modes = trial.predictor.modes_about(trial.theta, poses / scale)
     predictor = trial.predictor._replace(modes=modes, pose=nearest(inputs * scale, poses))
     free = trial.prior.widths(scales) > 0
     new = Trial.at(predictor, trial.prior, trial.unknowns, free, trial.residuals if warm else None)

@@ -32,8 +32,9 @@ from continuum.calibration.declaration import (
 from continuum.calibration.modal import Modes
 from continuum.calibration.numerics import clusters, nearest
 from continuum.calibration.parameters import OPTIONAL, PARAMETERS
-from continuum.calibration.predictor import AtRest, Predictor, Residuals, with_law_range
+from continuum.calibration.predictor import Predictor, Residuals, with_law_range
 from continuum.calibration.preparation import driven_channels
+from continuum.calibration.rest import AtRest
 from continuum.calibration.samples import Excerpt, excerpts_of, names_of, samples_of
 from continuum.calibration.sensors import Sensors
 from continuum.calibration.solver import Trial, choose_scales, minimise

@@ -82,6 +82,13 @@ def equilibrium(
     rod: Equations, pressures: Array, guess: Array, known: Precomputed | None = None
 ) -> tuple[Array, Array]:
     """The coordinates at rest nearest downhill from `guess`, and their Status."""
+    return solve(rod, pressures, guess, known)[:2]
+
+
+def solve(
+    rod: Equations, pressures: Array, guess: Array, known: Precomputed | None = None
+) -> tuple[Array, Array, Factor]:
+    """The same with no derivatives, and with the stiffness that was last factorised, nearby."""
     diagonal, perturbation, first_factor = known or precompute(rod, straight=False)
 
     def iterate(last: _Iterate) -> _Iterate:
@@ -147,7 +154,7 @@ def equilibrium(
     found = jax.lax.while_loop(unfinished, iterate, start)
     # A linear material can be crushed through zero length. That is no answer.
     crushed = rod.strain(found.q)[:, 5].min() <= -1
-    return found.q, jnp.where(crushed, Status.UNCONVERGED, found.status)
+    return found.q, jnp.where(crushed, Status.UNCONVERGED, found.status), found.factor
 
 
 @equilibrium.defjvp
