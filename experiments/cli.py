@@ -24,7 +24,7 @@ from experiments.commands.lab import (
 )
 from experiments.commands.modelling import arms, cad, design, inverse, solid, surrogate
 from experiments.console import say
-from experiments.runtime import configure_jax
+from experiments.runtime import collect_garbage_seldom, configure_jax
 
 app = typer.Typer(
     add_completion=False,
@@ -95,6 +95,7 @@ def _end_if_stuck(failure: threading.ExceptHookArgs) -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit. Errors become one line each, and each warning is shown once."""
     configure_jax()
+    collect_garbage_seldom()
     threading.excepthook = _end_if_stuck
     said = set()
 

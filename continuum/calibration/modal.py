@@ -72,9 +72,7 @@ class Modes(NamedTuple):
         taps = min(int(memory / tick) + 2, _MOST_TAPS)
         rates = tick * np.stack([slow, fast], axis=-1)
         shares = np.stack([fast, -slow], axis=-1) / (fast - slow)[..., None]
-        ringing = _exponentials(
-            shares * np.expm1(rates) / rates, rates, taps
-        )
+        ringing = _exponentials(shares * np.expm1(rates) / rates, rates, taps)
         t = tick * np.arange(taps + 1)
         fade = np.where(damping**2 < 2 * omega_squared, 1.5 / fade_time**2, 0.0)[..., None]
         higher = np.tile(np.diff(-lag * np.exp(-t / lag)) / tick, (len(self.poses), 1, 1))

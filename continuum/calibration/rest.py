@@ -38,6 +38,7 @@ from continuum.rod.equations import Equations
 from continuum.rotations import compose, skew, unrotate
 
 _CHUNK = 40  # samples a call: one compiled length serves every fit
+_NEAR = 1e-4  # to the rest pose, where the solver's last stiffness matrix serves as K [rad]
 
 
 class AtRest(NamedTuple):
@@ -146,7 +147,7 @@ def _at_rest(
     def one(sample: tuple[Array, Array]) -> tuple[Array, ...]:
         inputs, guess = sample
         rod, pressures = arm.under(inputs, channels)
-        q, status, stiffness = statics.solve(rod, pressures, guess, known)
+        q, status, stiffness = statics.solve(rod, pressures, guess, known, _NEAR)
 
         def read(arm: _Mounted, twists: Array | None = None) -> Array:
             at = arm.rod.kinematics(q)

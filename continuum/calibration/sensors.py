@@ -124,4 +124,5 @@ def simulated(
         return np.vstack([_observe_each(model, sensors, q, layout) for q in batches])[: len(qs)]
 
     observer = None if list(layout.tracks) == ["tip"] else observe_all
-    return simulate_readings(model, log.times, program, when, observer, progress, log.held_force)
+    forces, stepper = log.held_force, model.stepper_for_one_run()
+    return simulate_readings(model, log.times, program, when, observer, progress, forces, stepper)

@@ -22,7 +22,14 @@ from continuum.mechanics.state import Motion, State, Status, require_solved
 from continuum.mechanics.structure import TIP, Stations, Structure
 from continuum.models.continuation import Continuation
 from continuum.models.interpolation import interpolated, node_stations
-from continuum.models.stepping import Dynamics, Stepper, choose_time_step, integrate, split
+from continuum.models.stepping import (
+    Dynamics,
+    OneRunStepper,
+    Stepper,
+    choose_time_step,
+    integrate,
+    split,
+)
 from continuum.poses import Backbone
 from continuum.precision import as_numpy64, in_float64, is_traced, jit64
 from continuum.rod.modal import LinearModel
@@ -138,6 +145,10 @@ class Model(abc.ABC):
     def stepper(self) -> Stepper:
         """For stepping it many times with little overhead, where JAX traces nothing."""
         return Stepper(self.prepared)
+
+    def stepper_for_one_run(self) -> Stepper:
+        """The same, with less to compile, where it starts from rest only once or a few times."""
+        return OneRunStepper(as_numpy64(self.unsized))
 
     @functools.cached_property
     def resized(self) -> Self:

@@ -25,6 +25,7 @@ from continuum.models.base import STATIC
 from continuum.models.rod import Rod
 from continuum.models.scene_dynamics import SceneDynamics
 from continuum.models.scene_statics import unloaded
+from continuum.models.stepping import Stepper
 from continuum.poses import Backbone
 from continuum.precision import in_float64, is_traced, jit64
 from continuum.rod.sections import sections
@@ -104,6 +105,10 @@ class RodInScene(Rod):
         """It keeps its time step, by which its dynamics judge a step's error."""
         structure = self.structure.unsized._replace(time_step=self.time_step)
         return dataclasses.replace(self, structure=structure)
+
+    def stepper_for_one_run(self) -> Stepper:
+        """A scene takes too many iterations to come to rest, for that to run uncompiled."""
+        return self.stepper
 
     def at_rest(self, pressures: Array) -> tuple[Array, Array]:
         state = self.dynamics().start(pressures)

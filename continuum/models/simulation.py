@@ -24,7 +24,7 @@ from continuum.models.batches import Lanes, Runner
 from continuum.models.build import model as build_model
 from continuum.models.in_scene import RodInScene, Snapshot
 from continuum.models.schedule import Schedule, check_times, schedule_for
-from continuum.models.stepping import CHUNK, Dynamics, integrate
+from continuum.models.stepping import CHUNK, Dynamics, Stepper, integrate
 from continuum.precision import in_float64, is_traced
 
 _BETWEEN_REPORTS = 8 * CHUNK
@@ -301,14 +301,15 @@ def simulate_readings(
     observe: Callable[[np.ndarray], np.ndarray] | None = None,
     progress: Callable[[float], None] | None = None,
     forces: np.ndarray | None = None,
+    stepper: Stepper | None = None,
 ) -> np.ndarray:
     """As `simulate`, but (m, k) readings at the times `when` (m,), and with no derivatives.
 
     `observe` makes readings (n, k) of the model's coordinates (n, ...). The default is the marker.
-    The model must be `sized_for` any `forces`.
+    The model must be `sized_for` any `forces`. Any `stepper` must be one of the model's.
     """
     check_times(times, program.shape)
-    schedule, stepper = schedule_for(model, times), model.stepper
+    schedule, stepper = schedule_for(model, times), stepper or model.stepper
     rows, steps, clock = schedule.rows, schedule.steps, schedule.clock
     pushes = None if forces is None else schedule.mean_forces(forces)
     last, first = stepper.rest(program[0] if forces is None else np.append(program[0], forces[0]))

@@ -16,6 +16,7 @@ from jax import Array
 from continuum.bounds import Bounds
 from continuum.compiled import Packed
 from continuum.errors import InputError
+from continuum.interpreted import interpreted
 from continuum.mechanics.actuation import stiffened
 from continuum.mechanics.body import Body
 from continuum.mechanics.state import MOST_TRACED_STEPS, State, Status, require_solved
@@ -117,6 +118,21 @@ class Stepper:
             results.append(require_solved(rows[:count], last.state.status))
         rows = np.vstack(results)
         return Steps(last, rows[:, :3], rows[:, 3:].reshape(-1, *last.state.motion.shape.shape))
+
+
+class OneRunStepper(Stepper):
+    """It compiles only the steps, which saves seconds. Finding a rest takes some milliseconds."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(_interpreted_dynamics(model))
+
+    def rest(self, commands: np.ndarray) -> tuple[AdaptiveState, np.ndarray]:
+        start, tip = _interpreted_rest(self._dynamics, np.asarray(commands, float))
+        return require_solved(start, start.state.status), tip
+
+
+_interpreted_dynamics = interpreted(lambda model: model.dynamics())
+_interpreted_rest = interpreted(lambda dynamics, commands: _rest(dynamics, commands))
 
 
 def split(dt: Any, longest: float) -> tuple[Any, Any]:

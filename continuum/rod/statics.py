@@ -86,9 +86,13 @@ def equilibrium(
 
 
 def solve(
-    rod: Equations, pressures: Array, guess: Array, known: Precomputed | None = None
+    rod: Equations,
+    pressures: Array,
+    guess: Array,
+    known: Precomputed | None = None,
+    reuse_below: float = _REUSE_BELOW,
 ) -> tuple[Array, Array, Factor]:
-    """The same with no derivatives, and with the stiffness that was last factorised, nearby."""
+    """The same with no derivatives, and the stiffness within `reuse_below` of there [rad]."""
     diagonal, perturbation, first_factor = known or precompute(rod, straight=False)
 
     def iterate(last: _Iterate) -> _Iterate:
@@ -121,7 +125,7 @@ def solve(
         push = jnp.where(on_saddle & ~straight & (last.iteration % 8 == 0), perturbation, 0.0)
         eased = jnp.where(last.shift > _LEAST_SHIFT, last.shift / 4, 0.0)
         # The second iteration judges stability afresh, and so does any after a slow one.
-        closing = size < jnp.minimum(_REUSE_BELOW, _FAST_CONVERGENCE * last.size)
+        closing = size < jnp.minimum(reuse_below, _FAST_CONVERGENCE * last.size)
         return _Iterate(
             q=last.q + step + push,
             step=step,

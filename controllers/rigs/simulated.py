@@ -75,7 +75,7 @@ class MovingArm:
             raise InputError("a rig moves one arm, and the scene has several. Remove the others.")
         model, seed, self._plant = _plant_model(arm, plant, regulator_lag, scene), plant.seed, plant
         self._tip_from = arm.length - arm.chain[-1].outer_radius  # along the arm [m]
-        self._model, self._stepper = model, model.stepper
+        self._model, self._stepper = model, model.stepper_for_one_run()
         self._progress, self.tip = self._stepper.rest(np.zeros(arm.channels))
         self.time, self.seed, self.frame = 0.0, seed, model.frame
         self.length, self._place = model.length, Packed(_backbone, model)

@@ -90,8 +90,8 @@ def test_the_predictors_jacobian_matches_finite_differences(arm, log, loaded):
         step[index] = 1e-6 * random.uniform(0.5, 1.5, index.shape)
         up, down = (predictor.residuals(theta + s, ~everything).values for s in (step, -step))
         wanted = (up - down) / 2
-        # Only the statics are differentiated exactly. The rest are forward differences.
-        allowed = (1e-7 if parameter.effect == Effect.STATICS else 3e-4) * np.abs(wanted).max()
+        # The statics are as exact as the rod's quadrature. The rest are forward differences.
+        allowed = (3e-5 if parameter.effect == Effect.STATICS else 3e-4) * np.abs(wanted).max()
         allowed += 1e-16  # a position's rounding: with no load, twist hardly moves the tip
         assert np.abs(jacobian @ step - wanted).max() <= allowed, parameter.key
         assert wanted.any() or parameter.key in idle
