@@ -225,6 +225,8 @@ def _batch(
 
 def _count_lanes(models: list[Model], times: np.ndarray, pressures: Any, forces: Any) -> int:
     """Raises InputError unless the shapes go together."""
+    if times.ndim > 1:
+        raise InputError(f"the lanes share their times. Give one row of them, not {times.shape}.")
     check_times(times, pressures.shape[1:] if pressures.ndim == 3 else pressures.shape)
     counts = {"arms": len(models), "programs": len(pressures) if pressures.ndim == 3 else 1}
     if forces is not None:

@@ -98,28 +98,35 @@ def test_a_batch_uses_nothing_that_only_a_cpu_has(accelerator, float64, platform
         assert "callback" not in text
 
 
-def test_arms_of_one_structure_share_a_program_and_keep_their_own_delays():
+def test_arms_of_one_structure_share_a_program_and_keep_their_own_delays_and_forces():
     rod, program = continuum.model(ARM), programs(1)[0]
-    arms = [
-        ARM,
-        longer(1.02),
-        continuum.model(ARM, "pcc"),
-        delayed(rod, 0.013),
-        delayed(rod, -0.01),
-    ]
-    batch = continuum.simulate(arms, TIMES, program)
-    np.testing.assert_allclose(batch.tip, [alone(arm, program) for arm in arms], atol=1e-9)
+    arms = [ARM, longer(0.98), delayed(rod, 0.013), delayed(rod, -0.01)]
+    forces = np.random.default_rng(1).uniform(-1e-3, 1e-3, (4, len(TIMES), 3))
+    batch = continuum.simulate(arms, TIMES, program, forces=forces)
+    wanted = [alone(arm, program, forces=own) for arm, own in zip(arms, forces, strict=True)]
+    np.testing.assert_allclose(batch.tip, wanted, atol=1e-9)
 
     compiled = batches._start._cache_size(), batches._advance._cache_size()
-    others, given = [longer(1.01), longer(0.99), longer(0.98)], programs(3)
-    batch = continuum.simulate(others, TIMES, given)
+    others, given = [longer(0.99), longer(0.97), longer(0.96)], programs(3)
+    batch = continuum.simulate(others, TIMES, given, forces=forces[0])
     assert (batches._start._cache_size(), batches._advance._cache_size()) == compiled
-    np.testing.assert_allclose(batch.tip, list(map(alone, others, given)), atol=1e-9)
+    wanted = [alone(*lane, forces=forces[0]) for lane in zip(others, given, strict=True)]
+    np.testing.assert_allclose(batch.tip, wanted, atol=1e-9)
 
 
-@pytest.mark.parametrize("largest", [0.02, pytest.param(3.0, marks=pytest.mark.slow)])
-def test_each_lane_has_its_own_forces_and_the_resolution_that_they_need(largest):
-    sizes, program = largest * np.array([1, 0, 0.001, 0.9]), programs(1)[0]
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "accelerator"])
+def test_arms_of_unlike_structure_keep_their_order(device, request):
+    if device == "accelerator":
+        request.getfixturevalue("accelerator")
+    arms, given = [ARM, continuum.model(ARM, "pcc"), longer(0.98), ARM], programs(4)
+    batch = continuum.simulate(arms, TIMES, given)
+    np.testing.assert_allclose(batch.tip, list(map(alone, arms, given)), atol=1e-9)
+
+
+@pytest.mark.slow
+def test_each_lane_has_the_resolution_that_its_forces_need():
+    sizes, program = np.array([3, 0, 0.003, 2.7]), programs(1)[0]
     forces = sizes[:, None, None] * np.outer(TIMES / TIMES[-1], [0.6, 0, 0.8])
     batch = continuum.simulate(ARM, TIMES, program, forces=forces)
     np.testing.assert_allclose(
