@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 BENCHMARK_ARM = Path(__file__).with_name("arm.toml")
 TIMES = np.linspace(0, 1, 101)  # after a step from rest, at which the tip is compared [s]
-ACCURACY = 0.4e-3  # RMS over those [m]
+ACCURATE, ROUGH = 0.6e-3, 2e-3  # the levels of equal error, RMS over those [m]
 _STEP = np.array([8, 0, 0, 0, 6, 0, 0, 0, 10]) / 15  # normalised pressures
 
 
@@ -50,12 +50,22 @@ class Column(NamedTuple):
         """(channels,): the pressures that are switched on at time 0."""
         return np.resize(_STEP, self.segments * len(self.pistons)) * self.limit
 
+    def random_steps(self, count: int) -> np.ndarray:
+        """(count, channels): other such pressures. A longer list begins with a shorter one."""
+        return np.random.default_rng(0).uniform(0, self.limit, (count, len(self.step)))
+
     @property
     def pushes(self) -> np.ndarray:
         """(S, 3, channels): each segment's moment about x and y, and its force, for 1 Pa."""
         area, x, y = np.transpose(self.pistons)
         blocks = np.kron(np.eye(self.segments), [area * y, -area * x, area])
         return blocks.reshape(self.segments, 3, -1)
+
+
+def rms(differences: np.ndarray) -> float:
+    """The root mean square of the lengths of (..., 3) vectors."""
+    with np.errstate(over="ignore"):  # of an unstable setting
+        return float(np.sqrt((differences**2).sum(-1).mean()))
 
 
 def column_of(arm: "Arm") -> Column:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.benchmarks import elastica_swing, mujoco_column, own_swing
-from experiments.benchmarks.column import TIMES
+from experiments.benchmarks import elastica_swing, mujoco_swing, own_swing
+from experiments.benchmarks.column import TIMES, rms
 from experiments.benchmarks.swing import Swing, swing
 
 LEVELS = 0.01, 0.0025  # of the tip's RMS error, over the arm's length
@@ -21,7 +21,7 @@ _OBJECTS = 1, 10, 100
 _OURS = "softarm"
 _SIMULATORS: dict[str, tuple[Any, Any]] = {
     _OURS: (own_swing, own_swing.OwnSwing),
-    "MuJoCo": (mujoco_column, mujoco_column.MujocoSwing),
+    "MuJoCo": (mujoco_swing, mujoco_swing.MujocoSwing),
     "PyElastica": (elastica_swing, elastica_swing.ElasticaSwing),
 }
 
@@ -56,12 +56,12 @@ def _agreement(work: Swing) -> dict[str, np.ndarray]:
         rough, smooth = (_run(name, module.HALF_AS_FINE, each)[0] for each in (work, swing(0.0)))
         print(f"  {name}: {module.CONVERGED}")
         print(f"    from a run half as fine: {_apart(rough - converged[name], work)}")
-        if not _rms(rough - converged[name]) < LEVELS[-1] * work.length:
+        if not rms(rough - converged[name]) < LEVELS[-1] * work.length:
             print("    SO IT HAS NOT CONVERGED, and its errors below mean nothing")
         print(f"    from one with no friction: {_apart(smooth - converged[name], work)}")
     for one, other in itertools.combinations(converged, 2):
         print(f"  {one} from {other}: {_apart(converged[one] - converged[other], work)}")
-    sheared = _run("MuJoCo", mujoco_column.WITH_SHEAR, work)[0]
+    sheared = _run("MuJoCo", mujoco_swing.WITH_SHEAR, work)[0]
     print(f"  {_OURS} from a MuJoCo chain that shears: {_apart(converged[_OURS] - sheared, work)}")
     return converged
 
@@ -101,7 +101,7 @@ def _scaling(trials: list[_Trial]) -> None:
             print(
                 f"  {name:11}{words:27}{', '.join(f'{each * 1e3:.1f}' for each in times)} ms: "
                 f"{' and '.join(f'{each:.1f}' for each in times[1:] / times[:-1])} times as much. "
-                f"The tip moves by {max(_rms(each - tips[0]) for each in tips) * 1e3:.2f} mm",
+                f"The tip moves by {max(rms(each - tips[0]) for each in tips) * 1e3:.2f} mm",
                 flush=True,
             )
 
@@ -110,7 +110,7 @@ def _trial(name: str, setting: Any, work: Swing, converged: np.ndarray) -> _Tria
     if name == _OURS:  # it compiles for each setting, where the peers are warm already
         _run(name, setting, work)
     tips, seconds = _run(name, setting, work)
-    return _Trial(name, setting, _rms(tips - converged), seconds)
+    return _Trial(name, setting, rms(tips - converged), seconds)
 
 
 def _run(name: str, setting: Any, work: Swing) -> tuple[np.ndarray, float]:
@@ -126,10 +126,5 @@ def _in_turn(runs: Sequence[tuple[str, Any, Swing]], rounds: int) -> np.ndarray:
 
 
 def _apart(differences: np.ndarray, work: Swing) -> str:
-    distances = _rms(differences), np.linalg.norm(differences, axis=1).max()
+    distances = rms(differences), np.linalg.norm(differences, axis=1).max()
     return ", ".join(f"{each * 1e3:.2f} mm ({each / work.length:.2%})" for each in distances)
-
-
-def _rms(differences: np.ndarray) -> float:
-    with np.errstate(over="ignore"):  # of an unstable setting
-        return float(np.sqrt((differences**2).sum(-1).mean()))

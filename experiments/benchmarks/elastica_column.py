@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.benchmarks.column import TIMES, Column
 
-SETTINGS = {f"{count} elements": count for count in (6, 12, 24, 27, 30, 48)}
+SETTINGS = {f"{count} elements": count for count in (12, 15, 18, 21, 24, 30, 48)}
 STEPS = tuple(
     0.01 / count for count in (4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64, 80, 100, 200)
 )

@@ -1,17 +1,21 @@
-"""The same work in softarm, through its public calls and with its default settings."""
+"""The same work in softarm, through its public calls."""
 
-import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 import continuum
-from experiments.benchmarks.column import TIMES, column_of
+from continuum.errors import SoftarmError
+from experiments.benchmarks.column import TIMES, column_of, rms
+
+_FINE_ROWS = 50  # for each of TIMES, in the converged motion
+_CONVERGED = 2e-5  # the most that it may move with half as many, RMS [m]
 
 
 class OwnArm:
-    """Each method is one piece of the work that is timed."""
+    """Each method is one piece of the work that is timed, with the default settings."""
 
     def __init__(self, arm: continuum.Arm) -> None:
         self._arm, self._step = arm, column_of(arm).step
@@ -28,7 +32,7 @@ class OwnArm:
 
     def motion(self) -> np.ndarray:
         """(times, 3): the tip's step response [m]."""
-        return _response(self.model, self._step)
+        return response(self.model, self._step)
 
     def long_motion(self) -> np.ndarray:
         """Ten seconds, with a step at the start of each."""
@@ -40,11 +44,13 @@ class OwnArm:
         """(channels,): of the mean squared sway in that response [m^2/Pa]."""
         return np.asarray(self._gradient(self._step))
 
-    def converged_motion(self) -> np.ndarray:
-        """As `motion`, with three more terms and a fiftieth of the time step."""
-        fine = continuum.model(self._arm, "rod", refine=3)
-        structure = fine.structure._replace(time_step=fine.time_step / 50)
-        return _response(dataclasses.replace(fine, structure=structure), self._step)
+    def converged(self, pressures: np.ndarray) -> np.ndarray:
+        """As `response`, with three more terms, and steps that are bounded by far shorter rows."""
+        model = continuum.model(self._arm, "rod", refine=3)
+        fine, rough = (response(model, pressures, rows) for rows in (_FINE_ROWS, _FINE_ROWS // 2))
+        if not rms(fine - rough) < _CONVERGED:
+            raise SoftarmError("this arm's motion does not converge. Try the usual arm.")
+        return fine
 
     def cut_finer(self) -> "OwnArm":
         """The same arm under the same pressures, as ten times the segments."""
@@ -62,9 +68,15 @@ class OwnArm:
         return OwnArm(self._arm.model_copy(update={"segments": segments}))
 
     def _sway(self, pressures: Array) -> Array:
-        return (_response(self.model, pressures)[:, :2] ** 2).mean()
+        return (response(self.model, pressures)[:, :2] ** 2).mean()
 
 
-def _response(model: continuum.Model, pressures: np.ndarray | Array) -> np.ndarray:
-    times = np.append(-TIMES[1], TIMES)
-    return continuum.simulate(model, times, (times >= 0)[:, None] * pressures).tip[1:]
+def response(model: continuum.Model, pressures: Any, rows: int = 1) -> Any:
+    """The tip (..., times, 3) [m] after a step from rest to (..., channels) pressures [Pa].
+
+    The program has so many `rows` for each of TIMES.
+    """
+    # A program starts at rest under its first row, so that one is vented.
+    times = np.arange(-1, (len(TIMES) - 1) * rows + 1) * (TIMES[1] / rows)
+    program = (times >= 0)[:, None] * pressures[..., None, :]
+    return continuum.simulate(model, times, program).tip[..., 1::rows, :]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 import platform
 import sys
 from pathlib import Path
@@ -13,6 +14,14 @@ import continuum
 from continuum.errors import InputError, SoftarmError, require_extra, suggest, warn
 from experiments.commands.options import Json, Scheduler, Workers, argument, flag, writes
 from experiments.console import progress, say, show_result
+
+# What `bench` can race against, each with its module.
+_RIVALS = {
+    "mujoco": "mujoco",
+    "pyelastica": "elastica",
+    "soromox": "soromox",
+    "softarm": "continuum",
+}
 
 
 def run(
@@ -98,27 +107,48 @@ def _ask_to_run(experiment: Path, files: list[Path]) -> None:
 
 def bench(
     arm_file: Annotated[Path | None, argument("[ARM]", "Default: the benchmark arm.")] = None,
+    against: Annotated[
+        str | None,
+        flag(
+            "Any of mujoco, pyelastica, soromox and softarm itself, joined by commas. Default: all."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Time softarm beside SoRoMoX and PyElastica. It takes five to fifteen minutes."""
+    """Time softarm beside MuJoCo, PyElastica and SoRoMoX. It takes five to fifteen minutes."""
     from experiments.benchmarks.column import BENCHMARK_ARM, column_of
 
     arm_file = arm_file or BENCHMARK_ARM
     column_of(continuum.load_arm(arm_file))
-    require_extra("bench", "soromox", "elastica")
+    rivals = _rivals(against)
     from experiments.benchmarks.race import race
 
     heats, lines = [], [f"{'':36}{'softarm':>12}{'other':>12}{'ratio':>8}"]
-    for heat in race(arm_file, say):
+    for heat in race(arm_file, rivals):
         say(f"timed: {heat.work}, {heat.against}")
         times = {"softarm_ms": heat.ours * 1e3, "other_ms": heat.other * 1e3, "ratio": heat.ratio}
         heats.append(
             {"work": heat.work, "against": heat.against, "agreement": heat.agreement} | times
         )
-        row = "{work:36}{softarm_ms:9.2f} ms{other_ms:9.1f} ms{ratio:8.1f}  {against}. {agreement}"
+        row = "{work:36}{softarm_ms:9.2f} ms{other_ms:9.2f} ms{ratio:8.2f}  {against}. {agreement}"
         lines.append(row.format(**heats[-1]).rstrip())
-    names = "softarm", "soromox", "pyelastica", "jax"
-    versions = {name: importlib.metadata.version(name) for name in names}
+    versions = {name: importlib.metadata.version(name) for name in ("softarm", *rivals, "jax")}
     versions["python"] = platform.python_version()
     lines.append(", ".join(f"{name} {version}" for name, version in versions.items()))
     show_result({"heats": heats, "versions": versions}, "\n".join(lines), as_json)
+
+
+def _rivals(against: str | None) -> list[str]:
+    """Those that are named, which must be installed, or else all that are."""
+    if against is not None:
+        names = [name.strip().lower() for name in against.split(",")]
+        for name in names:
+            if name not in _RIVALS:
+                raise InputError(f"--against: there is no '{name}'. {suggest(name, _RIVALS)}")
+        require_extra("bench", *map(_RIVALS.__getitem__, names))
+        return names
+    try:
+        require_extra("bench", *_RIVALS.values())
+    except SoftarmError as missing:
+        warn(f"to race every peer, {missing}")
+    return [name for name, module in _RIVALS.items() if importlib.util.find_spec(module)]

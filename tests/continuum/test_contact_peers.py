@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from experiments.benchmarks.mujoco_column import WITH_SHEAR, MujocoSwing
+from experiments.benchmarks.mujoco_swing import WITH_SHEAR, MujocoSwing
 from experiments.benchmarks.own_swing import OwnSwing, Setting
 from experiments.benchmarks.swing import swing
 
