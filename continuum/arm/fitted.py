@@ -177,6 +177,11 @@ class Calibration(Table):
     tip_error: Annotated[Length, Field(ge=0)] = 0.0  # the RMS distance, on held-out data
     orientation_error: Annotated[Angle, Field(ge=0)] = 0.0  # the RMS angle, likewise
     stiffness_error: Annotated[float, Field(ge=0)] = 0.0  # its logarithm's standard deviation
+    # More standard deviations, for the learning environments. Two are of a typical channel.
+    bending_error: Annotated[float, Field(ge=0)] = 0.0  # log of strength times lever over stiffness
+    turn_error: Annotated[Angle, Field(ge=0)] = 0.0
+    lag_error: Annotated[Duration, Field(ge=0)] = 0.0
+    damping_error: Annotated[float, Field(ge=0)] = 0.0  # of its logarithm
     segments: tuple[SegmentFit, ...]
     channels: tuple[ChannelFit, ...]
     markers: tuple[MarkerFit, ...] = ()

@@ -95,14 +95,25 @@ def with_errors(fitted: Arm, trial: Trial, covariance: np.ndarray, errors: np.nd
         distances = np.linalg.norm(errors[:, columns], axis=1)
         if len(distances := distances[np.isfinite(distances)]):
             found[name] = rms(distances)
-    index = trial.predictor.space.index["stiffness"]
+    context, identity = trial.prior.context, np.eye(len(covariance))
+    axes = {key: identity[index] for key, index in trial.predictor.space.index.items()}
+    bending = axes["strength"] + axes["lever"] - axes["stiffness"][context.homes]
+
+    def deviation(directions: np.ndarray) -> float:
+        """Of theta along a direction, or the RMS of those along several."""
+        return np.sqrt(max((directions @ covariance * directions).sum(-1).mean(), 0))
+
     changes = {
         "tip_error": rounded(found.get("tip", 0.0), 6),
         # A small turn moves two axes' ends by 2 / sqrt(3) of its angle, between them.
         "orientation_error": ANGLE.tidy(
             found.get("orientation", 0.0) / layout.radius * 3**0.5 / 2 * (not fit.orientation_frame)
         ),
-        "stiffness_error": rounded(np.sqrt(covariance[np.ix_(index, index)].mean()), 4),
+        "stiffness_error": rounded(deviation(axes["stiffness"].mean(0)), 4),
+        "bending_error": rounded(deviation(bending[context.driven]), 4),
+        "turn_error": ANGLE.tidy(deviation(axes["turn"][context.driven])),
+        "lag_error": rounded(fit.lag * deviation(axes["lag"][context.driven].mean(0)), 5),
+        "damping_error": rounded(deviation(axes["damping"]), 4),
         "markers": [
             dict(each) | {"error": rounded(found.get(f"marker {each.name}", 0.0), 6)}
             for each in fit.markers
