@@ -3,6 +3,7 @@ from .estimation.noise import Disturbance, Effect, RandomWalk
 from .hardware.rig_kinds import open_rig
 from .hardware.serial_rig import SerialRig
 from .laws.base import Controller, Reference
+from .laws.policy import NetworkPolicy, Policy, load_policy
 from .motion.drawing import drawn_path
 from .motion.paths import Path, read_path
 from .motion.shapes import named_path
@@ -18,7 +19,9 @@ __all__ = [
     "Disturbance",
     "Effect",
     "Estimate",
+    "NetworkPolicy",
     "Path",
+    "Policy",
     "RandomWalk",
     "Reading",
     "Reference",
@@ -29,6 +32,7 @@ __all__ = [
     "Sighting",
     "SimulatedRig",
     "drawn_path",
+    "load_policy",
     "load_run",
     "named_path",
     "open_rig",

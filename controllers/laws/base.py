@@ -1,13 +1,16 @@
 """What a controller is, and the choice of one by its name."""
 
+import os
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 import continuum
 from continuum.errors import InputError, SoftarmError, suggest
+from continuum.files.disk import PathLike
 from continuum.files.schema import plain_name
 from controllers.estimation.estimator import Estimate
+from controllers.laws.policy import Policy, load_policy
 from controllers.motion.clock import PathClock
 from controllers.motion.contact import Contact
 from controllers.motion.planning import Plan
@@ -73,14 +76,18 @@ class Controller(Protocol):
         """The new state, and (channels,) pressures [Pa]. Pure: it changes nothing."""
 
 
+# A built-in one's name, 'file.py:Class', a stored policy's file, or an object.
+ControllerChoice = PathLike | Controller | Policy
+
+
 def controller_named(
-    wanted: str | Controller | None,
+    wanted: ControllerChoice | None,
     arm: continuum.Arm,
     model: str,
     dt: float,
     has_force: bool = False,
-) -> str | Controller:
-    """A built-in one's name, or a user's own. By default, the best for this arm and period [s].
+) -> str | Controller | Policy:
+    """A built-in one's name, or a user's. By default, the best for this arm and period [s].
 
     Of those that are built in, only the predictive one follows a path that `has_force`.
     """
@@ -92,19 +99,25 @@ def controller_named(
     if wanted is None:
         dynamic = arm.calibration and model != "pcc" and dt * _FEWEST_STEPS < 1
         return "predictive" if dynamic or has_force else "simple"
-    if not isinstance(wanted, str):
-        if not all(callable(getattr(wanted, name, None)) for name in ("start", "step")):
-            raise InputError("a controller needs start() and step(state, reference, estimate).")
-        return _Guest(wanted)
-    if ".py:" in wanted:
-        kind = load_class(wanted, ("start", "step"))
-        with told_as(SoftarmError, "the controller failed to start"):
-            return _Guest(kind())
-    name = plain_name(wanted)
+    given = _loaded(os.fspath(wanted)) if isinstance(wanted, str | os.PathLike) else wanted
+    if isinstance(given, Policy):
+        if has_force:
+            raise InputError(
+                "a policy cannot hold a path's force. Use the predictive controller, or remove fx, "
+                "fy and fz."
+            )
+        return given
+    if not isinstance(given, str):
+        if not all(callable(getattr(given, name, None)) for name in ("start", "step")):
+            raise InputError(
+                "a controller needs start() and step(state, reference, estimate), or else to be a "
+                "controllers.Policy."
+            )
+        return _Guest(given)
+    name = plain_name(given)
     if name not in _NAMES:
-        raise InputError(
-            f"there is no controller '{wanted}'. {suggest(name, [*_NAMES, 'file.py:Class'])}"
-        )
+        choices = [*_NAMES, "policy.npz", "file.py:Class"]
+        raise InputError(f"there is no controller '{given}'. {suggest(name, choices)}")
     if name == "predictive" and model == "pcc":
         raise InputError("the predictive controller needs dynamics, which the pcc model lacks.")
     if has_force and name != "predictive":
@@ -113,6 +126,23 @@ def controller_named(
             "that measures the tip, or remove fx, fy and fz."
         )
     return name
+
+
+def file_of(name: str) -> str | None:
+    """The file that a controller's name gives, if any: a user's code, or a stored policy."""
+    if ".py:" in name:
+        return name.rpartition(":")[0]
+    return name if name.lower().endswith(".npz") else None
+
+
+def _loaded(name: str) -> str | Controller | Policy:
+    """What is in that file, or else the name."""
+    if ".py:" not in name:
+        return load_policy(name) if file_of(name) else name
+    is_policy = issubclass(load_class(name, ()), Policy)
+    kind = load_class(name, ("act",) if is_policy else ("start", "step"))
+    with told_as(SoftarmError, "the controller failed to start"):
+        return kind()
 
 
 class _Guest:

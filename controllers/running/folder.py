@@ -17,16 +17,18 @@ from continuum.errors import InputError, SoftarmError
 from continuum.files.disk import PathLike, write_atomically
 from continuum.files.table import format_row
 from controllers.estimation.estimator import Estimate
+from controllers.laws.policy import NetworkPolicy, Policy
 from controllers.rigs.base import Reading, RigChoice
 from controllers.running import force_log
 
 FORMAT = 1
 _TOGETHER = 0.02  # readings this near in time share a row [s]
 LOG, ARM, SETTINGS, PATH = "log.csv", "arm.toml", "settings.toml", "path.csv"
-ENDING, SCENE = "ending.toml", "scene.toml"
+ENDING, SCENE, POLICY = "ending.toml", "scene.toml", "policy.npz"
 # Every name that a run, its controller or its report writes.
 _REPORTS = ("result.json", "report.html", "run.png")
-_WRITTEN = (LOG, ARM, SETTINGS, PATH, ENDING, SCENE, force_log.FORCE, "learned.csv", *_REPORTS)
+_OF_CONTROLLERS = (force_log.FORCE, "learned.csv", POLICY)
+_WRITTEN = (LOG, ARM, SETTINGS, PATH, ENDING, SCENE, *_OF_CONTROLLERS, *_REPORTS)
 
 
 def check_unused(folder: PathLike) -> None:
@@ -106,7 +108,12 @@ class Recorder:
     """Each row reaches the operating system at once, so a killed run leaves a readable log."""
 
     def __init__(
-        self, folder: PathLike, arm: continuum.Arm, rig: RigChoice, settings: dict[str, Any]
+        self,
+        folder: PathLike,
+        arm: continuum.Arm,
+        rig: RigChoice,
+        settings: dict[str, Any],
+        policy: Policy | None = None,
     ) -> None:
         check_unused(folder)
         self.path = Path(folder) / LOG
@@ -117,6 +124,8 @@ class Recorder:
         continuum.save_arm(as_used, Path(folder) / ARM)
         if rig.scene:
             rig.scene.save(Path(folder) / SCENE)
+        if isinstance(policy, NetworkPolicy):
+            policy.save(Path(folder) / POLICY)
 
         self._channels, self._rig = arm.channels, rig
         in_order = sorted(rig.tracks, key=lambda name: name != "orientation")

@@ -21,8 +21,10 @@ from continuum.poses import Backbone
 from controllers.compile_cache import keeping_compiled_code, not_collecting
 from controllers.estimation.noise import Disturbance
 from controllers.estimation.shape import ShapeReadout
-from controllers.laws.base import Controller, controller_named
+from controllers.laws.base import ControllerChoice, controller_named
 from controllers.laws.iterative_learning import IterativeLearning
+from controllers.laws.policy import Policy
+from controllers.laws.policy_law import PolicyLaw
 from controllers.motion.guide import Motion
 from controllers.motion.live_targets import checked_target
 from controllers.motion.paths import Path
@@ -69,7 +71,7 @@ class Servo(Follower):
         path: Followable | None = None,
         rate: float = 100.0,
         *,
-        controller: str | Controller | None = None,
+        controller: ControllerChoice | None = None,
         model: str | None = None,
         limits: ArrayLike | Bounds | None = None,
         max_slew: ArrayLike | None = None,
@@ -90,7 +92,10 @@ class Servo(Follower):
         route = None if path is None else planner.opened(path)
         has_force = isinstance(route, Path) and route.has_force
         law = controller_named(controller, arm, self.model.kind, planner.dt, has_force)
-        self.controller = law if isinstance(law, str) else "the user's own"
+        self.controller, self.policy = law if isinstance(law, str) else "the user's own", None
+        if isinstance(law, Policy):
+            self.controller, self.policy = f"a policy trained to {law.task}", law
+            law = PolicyLaw(law, arm, planner.dt)
         self._learn, self._holds, self._is_fixed = learn, route is None, as_track or has_force
 
         # The feedback is tuned along the path, or with none, about the middle of the workspace.
@@ -113,7 +118,7 @@ class Servo(Follower):
         self._log, self._is_as_planned = None, True
         if folder is not None:
             whole = motion.path if isinstance(motion, PlannedPath) else None
-            self._log = ServoLog(folder, arm, self.settings(), whole)
+            self._log = ServoLog(folder, arm, self.settings(), whole, self.policy)
 
     def _prepare_for_changes(self) -> None:
         """Compile now what would otherwise be compiled while air flows."""

@@ -19,6 +19,7 @@ from continuum.files.disk import PathLike, read_text, write_atomically
 from continuum.files.schema import TOML_LIMIT_MB
 from continuum.files.units import format_quantity
 from controllers.estimation.estimator import Estimate
+from controllers.laws.policy import Policy
 from controllers.motion.paths import MAX_DURATION, Path, write_path
 from controllers.rigs.base import BEND, Reading, RigChoice
 from controllers.running.folder import PATH, SETTINGS, Recorder, check_unused, write_ending
@@ -44,11 +45,16 @@ class ServoLog:
     """The `folder` is checked and made at once. `settings` are as a Recorder takes them."""
 
     def __init__(
-        self, folder: PathLike, arm: continuum.Arm, settings: dict[str, Any], path: Path | None
+        self,
+        folder: PathLike,
+        arm: continuum.Arm,
+        settings: dict[str, Any],
+        path: Path | None,
+        policy: Policy | None,
     ) -> None:
         check_unused(folder)
         self.folder, self._arm, self._path = pathlib.Path(folder), arm, path
-        self._settings = settings
+        self._settings, self._policy = settings, policy
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -125,7 +131,7 @@ class ServoLog:
             stamped=not tips or any(each.tip_time != each.time for each in tips),
         )
         lead_in = {"lead_in": format_quantity(abs(self._start), "time")}
-        recorder = Recorder(self.folder, self._arm, rig, self._settings | lead_in)
+        recorder = Recorder(self.folder, self._arm, rig, self._settings | lead_in, self._policy)
         if self._path:
             write_path(self._path, self.folder / PATH)
         return recorder

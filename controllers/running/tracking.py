@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 import continuum
 from continuum.errors import InputError, RigError, warn
 from continuum.files.disk import PathLike
-from controllers.laws.base import Controller
+from controllers.laws.base import ControllerChoice
 from controllers.laws.iterative_learning import IterativeLearning
 from controllers.motion.live_targets import Source
 from controllers.motion.paths import Path, write_path
@@ -34,7 +34,7 @@ def track(
     folder: PathLike,
     *,
     sensor: str | None = None,
-    controller: str | Controller | None = None,
+    controller: ControllerChoice | None = None,
     model: str | None = None,
     rate: float = 100.0,
     max_slew: float | None = None,
@@ -52,8 +52,9 @@ def track(
     `path` may be a function, called at every step with the time [s], that gives a target (3,) [m]
     or None to end. `rig` is 'sim', 'emulated', a rig file, 'file.py:Class' or a rig object, and
     `seed` picks the simulated arm. `sensor` is as `--sensor`. `controller` is 'predictive',
-    'simple', 'open-loop', 'file.py:Class' or an object: by default the first for a calibrated arm,
-    and else the second. A `scene` is what the 'sim' arm touches. The controller is not told.
+    'simple', 'open-loop', a stored policy's file, 'file.py:Class' or an object: by default the
+    first for a calibrated arm, and else the second. A `scene` is what the 'sim' arm touches. The
+    controller is not told.
 
     No command changes faster than `max_slew` [Pa/s]. A path that is too fast gives a warning, or is
     slowed with `slow_to_fit`. One that is out of reach raises ReachError before any air flows,
@@ -106,7 +107,8 @@ def track(
             )
         settings = {"sensor": sensor or "the rig's own"} | servo.settings()
         live = stack.enter_context(chosen(choice, rig))
-        recorder = stack.enter_context(contextlib.closing(Recorder(folder, arm, choice, settings)))
+        recorder = Recorder(folder, arm, choice, settings, servo.policy)
+        stack.enter_context(contextlib.closing(recorder))
         if isinstance(path, Path) and servo.path:
             write_path(servo.path, place / PATH)
         work = run_loop(

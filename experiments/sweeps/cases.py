@@ -18,7 +18,7 @@ from continuum.files import schema
 from continuum.files.disk import first_bytes
 from continuum.files.schema import Duration, Force, Length, Pressure, PressureRate, Table, one_of
 from continuum.inverse import SOLVERS
-from controllers.laws.base import controller_named
+from controllers.laws.base import controller_named, file_of
 from controllers.motion.shapes import shape_named
 from controllers.rigs.simulated import plant_of
 from experiments.console import check_within
@@ -101,7 +101,7 @@ class Settings(Table):
             if len(self.pressures) != arm.channels:
                 raise InputError(f"pressures: needs {arm.channels}, one for each channel.")
             check_within("pressures", self.pressures, *arm.bounds)
-        if ".py:" not in str(self.controller.name):  # a user's code runs only on the workers
+        if not file_of(self.controller.name or ""):  # a file is opened only on the workers
             controller_named(self.controller.name, arm, self.model or "", 0.0)
 
 
@@ -153,6 +153,8 @@ class Inputs:
         if setting == "controller.name" and ".py:" in value:
             code, _, name = value.rpartition(":")
             return f"{within}{self._file(self._folder / code)}:{name}"
+        if setting == "controller.name" and file_of(value):
+            return within + self._file(self._folder / value)
         return value
 
     def origin(self, name: str) -> Path:
@@ -196,8 +198,7 @@ def case_of(task: str, values: dict[str, Any], seed: int | None, inputs: Inputs)
     if task == "track":
         arm = _on_rig(arm, settings, seed)
         seed = plant_of(arm, seed).seed
-    code = str(settings.controller.name).rpartition(":")[0]
-    names = arm.cad and arm.cad.file, settings.path.file, code
+    names = arm.cad and arm.cad.file, settings.path.file, file_of(settings.controller.name or "")
     files = {name: inputs.files[name] for name in names if name and name in inputs.files}
     return Case(task, arm, settings, seed or 0, files)
 

@@ -22,6 +22,7 @@ import controllers
 import fem
 from continuum.errors import InputError, SoftarmError, SoftarmWarning, warn
 from continuum.inverse import sample_workspace
+from controllers.laws.base import file_of
 from controllers.motion.strokes import has_times
 from controllers.rigs.custom import describe
 from experiments.reports.verdicts import gaps_of
@@ -200,7 +201,8 @@ def _track(case: Case, fit: Any, folder: Path) -> Measures:
         path = controllers.named_path(arm, model=given.model, **shape)
     if given.path.direction:
         path = dataclasses.replace(path, directions=np.array(given.path.direction))
-    name = str(folder / str(given.controller.name)) if case.code else given.controller.name
+    name = given.controller.name
+    name = str(folder / name) if name and file_of(name) else name
     options = given.controller.model_dump(exclude={"name", "calibrate"})
     options |= {"controller": name, "sensor": given.rig.sensor, "model": given.model}
     run = controllers.track(arm, path, given.rig.kind, folder / RUN, **options)

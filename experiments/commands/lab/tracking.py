@@ -29,7 +29,7 @@ def track(
     controller: Annotated[
         str | None,
         flag(
-            "predictive, simple, open-loop, or your own as file.py:Class. "
+            "predictive, simple, open-loop, a trained policy.npz, or your own as file.py:Class. "
             "Default: predictive for a calibrated arm or a path with a force, and else simple."
         ),
     ] = None,
