@@ -8,7 +8,7 @@ nav:
   - Files: [kinds.md, arm-file.md, logs.md, importing.md]
   - Modelling: [models.md, batches.md, contact.md, ik.md, fem.md, cad.md, surrogate.md, design.md]
   - Calibrating: [recording.md, calibration.md, force-sensing.md]
-  - Running: [tracking.md, drawing.md, control.md, force-control.md, own-loop.md, ros.md]
+  - Running: [tracking.md, drawing.md, control.md, force-control.md, learning.md, own-loop.md, ros.md]
   - Rigs: [hardware.md, vacuum-and-pumps.md, i2c.md, several-boards.md, vtem.md, sensors.md, trackers.md, safety.md, protocol.md]
   - Studies: [experiments.md, looking.md, benchmarks.md]
   - Methods:
