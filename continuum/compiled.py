@@ -15,15 +15,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import xla_metadata
+from jaxlib import xla_client
 
 Result = TypeVar("Result")
 
-# Hoisted out of the loops, many small operations are ready at once, and XLA wakes a second thread
-# for them. That takes as long as a whole step, or a whole solve.
+# Where many small operations are ready at once, XLA wakes a second thread for them. That takes as
+# long as a whole step, or a whole solve. Few are ready if they reuse each other's memory, and if
+# none is hoisted out of its loop.
 ON_ONE_THREAD = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "while-loop-invariant-code-motion,"
-    "while-loop-expensive-invariant-code-motion"
+    "while-loop-expensive-invariant-code-motion",
 }
+
+
+@functools.cache
+def calling_thread() -> Any:
+    """A CPU device of softarm's own, which runs a program on the thread that calls it.
+
+    JAX's usual one hands all but the smallest to another thread, at 15 to 35 microseconds a call,
+    and the setting against that is global. Arrays on this device must not reach the user.
+    """
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.local_devices()[0]
 
 
 class _Form(NamedTuple):
@@ -42,7 +56,7 @@ class _Form(NamedTuple):
     def unpacked(self, vector: Any) -> Any:
         leaves = []
         for start, end, shape, whole in self.leaves:
-            leaf = vector[start:end].reshape(shape)
+            leaf = vector[start:end] if len(shape) == 1 else vector[start:end].reshape(shape)
             leaves.append(leaf.astype(int) if whole else leaf)
         return self.structure.unflatten(leaves)
 
@@ -63,26 +77,29 @@ class Packed:
 
     def __init__(self, function: Callable[..., Any], constants: Any) -> None:
         self._function, self._form = function, _Form.of(constants)
-        leaves = jax.tree.leaves(self._form.unpacked(_packed(constants)))
-        with jax.enable_x64(True), jax.core.eval_context():
-            self._constants = jax.device_put(leaves)
-        self._compiled: tuple[Any, _Form] | None = None
+        self._constants = jax.tree.leaves(self._form.unpacked(_packed(constants)))
+        self._programs: dict[Any, tuple[Any, list[Array], _Form]] = {}  # for each device
 
     def __call__(self, *arguments: Any) -> Any:
-        vector = np.asarray(self.flat(*arguments))
-        assert self._compiled
-        return self._compiled[1].unpacked(vector)
+        vector, form = self._run(calling_thread(), arguments)
+        return form.unpacked(np.asarray(vector))
 
     def flat(self, *arguments: Any) -> Array:
-        """The result's leaves end to end, as a JAX array."""
+        """The result's leaves end to end, as a JAX array on the default device."""
+        return self._run(None, arguments)[0]
+
+    def _run(self, device: Any, arguments: Any) -> tuple[Array, _Form]:
         with jax.enable_x64(True):
-            if self._compiled is None:
-                self._compiled = _compiled(self._function, self._form, _Form.of(arguments))
-            return self._compiled[0](self._constants, _packed(arguments))
+            if device not in self._programs:
+                program, form = _compiled(self._function, self._form, _Form.of(arguments), device)
+                with jax.core.eval_context():
+                    self._programs[device] = program, jax.device_put(self._constants, device), form
+            program, constants, form = self._programs[device]
+            return program(constants, _packed(arguments)), form
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form) -> Any:
+def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form, device: Any) -> Any:
     results = []
 
     def run(fixed: list[Array], given: Array) -> Array:
@@ -91,7 +108,9 @@ def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form) 
         return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(found)], dtype=float)
 
     fixed, given = (np.zeros(form.leaves[-1][1]) for form in (constants, arguments))
-    lowered = jax.jit(run).lower(jax.tree.leaves(constants.unpacked(fixed)), given)
+    with jax.core.eval_context():
+        fixed = jax.device_put(jax.tree.leaves(constants.unpacked(fixed)), device)
+    lowered = jax.jit(run).lower(fixed, given)
     return lowered.compile(ON_ONE_THREAD), results[0]
 
 

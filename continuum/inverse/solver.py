@@ -18,9 +18,10 @@ import numpy as np
 from jax import Array
 
 from continuum import goals
-from continuum.compiled import ON_ONE_THREAD
+from continuum.compiled import ON_ONE_THREAD, calling_thread
 from continuum.cores import cores
 from continuum.errors import InputError
+from continuum.interpreted import interpreted
 from continuum.inverse.levenberg_marquardt import Constants, Result, Start, minimise
 from continuum.inverse.residuals import GoalLayout
 from continuum.mechanics.state import Status, require_solved
@@ -174,7 +175,7 @@ def _equilibrium(model: Model, pressures: Array) -> tuple[Array, Array]:
     return model.equilibrium(model.drive.static_map(pressures))
 
 
-@functools.partial(jit64, static_argnums=1)
+@functools.partial(interpreted, static_argnames="stations")
 def _continuation(model: Model, stations: Stations) -> Continuation:
     return model.continuation(stations)
 
@@ -190,7 +191,7 @@ class _Iteration:
         drive = None if model.drive.is_identity() else model.drive
         constants = Constants(_continuation(model, layout.stations()), drive, model.frame)
         with jax.enable_x64(True):
-            self._constants, tree = jax.tree.flatten(jax.device_put(constants))
+            self._constants, tree = jax.tree.flatten(jax.device_put(constants, calling_thread()))
         self._run = _compiled(layout, tree, straight.shape)
         self._size, self._columns = straight.size, _columns(len(model.limits), straight.size)
 
