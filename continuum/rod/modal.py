@@ -104,7 +104,7 @@ class ReducedRod(NamedTuple):
 
     def modal_model(
         self,
-        motion: Array,
+        motion: Array | tuple[Array, Array],
         pressures: Array,
         tip_mass: Array,
         stiffness_factor: Array,

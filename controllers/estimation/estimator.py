@@ -15,13 +15,21 @@ import numpy as np
 import continuum
 from continuum.compiled import Packed
 from continuum.errors import ConvergenceError
+from continuum.interpreted import interpreted
 from continuum.models import Drive, Rod
-from continuum.precision import jit64
 from controllers.estimation import kalman, noise
 from controllers.estimation.force import ForceReadout, Touch
 from controllers.estimation.friction import Friction
 from controllers.estimation.gating import Sensor, Verdict, gate
-from controllers.estimation.linearisation import DIRECTION, TIP, FilterModel, Modes, Supply
+from controllers.estimation.linearisation import (
+    DIRECTION,
+    TIP,
+    FilterModel,
+    ModalState,
+    Modes,
+    Supply,
+    SupplyModel,
+)
 from controllers.estimation.measurements import SPARE_TIP, Inbox, Outputs
 from controllers.estimation.regulators import Regulators
 from controllers.estimation.step_length import StepLength
@@ -38,7 +46,7 @@ _RECENT = 0.3  # a marker that was seen longer ago does not show a touch [s]
 _INFLATING = 4.0  # the factor on the offsets' process noise while the arm is inflated quickly
 _INSTANT = 1e-3  # the shortest prediction [s]
 _LATENCIES = (-0.1, 0.3)  # the least and the most that is believed of an estimated one [s]
-_static_map = jit64(Drive.static_map)
+_static_map = interpreted(Drive.static_map)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +71,7 @@ class Estimate:
     friction: Friction | None  # of the surface, where the path has a force
     shape: np.ndarray = dataclasses.field(repr=False)  # the rod's generalised coordinates q
     # All that a controller needs to predict the motion from here.
-    state: np.ndarray = dataclasses.field(repr=False)
+    state: ModalState = dataclasses.field(repr=False)
     modes: Modes = dataclasses.field(repr=False)
     supply: Supply = dataclasses.field(repr=False)
 
@@ -95,7 +103,6 @@ class Estimator:
         self.lead = max(arm.fit.regulator_delay + arm.fit.delay, 0.0)
         self.estimate: Any = None  # an Estimate, once there is one
         self._is_inflating = False
-        self._history: kalman.History = ()
         # The last reading's time [s], and the integral of the commands not yet modelled [Pa s].
         self._now, self._unmodelled = 0.0, np.zeros(arm.channels)
 
@@ -105,7 +112,9 @@ class Estimator:
         self._outputs = Outputs(arm, rod, noise.effect_matrices(disturbances, arm.channels))
         self.model, self._regulators = self._outputs.model, Regulators(arm)
         self.inbox = Inbox(arm.rig_bounds)
-        self._advance = Packed(FilterModel.advance, self.model)
+        retardation: Any = np.mean(rod.body.retardation)
+        self.supply_model = SupplyModel(rod.drive.trimmed(), retardation)
+        self._step = Packed(SupplyModel.step, self.supply_model)
         self._linearise = Packed(FilterModel.linearise, self.model)
         self._stepper = rod.stepper
 
@@ -115,6 +124,7 @@ class Estimator:
         blocks = [walk.deviations.reshape(3, -1) for walk in walks]
         self._initial, self._process_noise, self._jump = np.hstack(blocks) ** 2
         self._needs_tip = np.repeat([w.needs_tip for w in walks], [b.shape[1] for b in blocks])
+        self._usual_noise = np.diag(self._process_noise)
         self._readout = ForceReadout(arm, self._outputs.places)
         # The states of the motion and of the user's disturbances, which a surface leaves alone.
         self._kept = np.arange(len(self._initial)) < sum(
@@ -144,8 +154,8 @@ class Estimator:
         error of the lags passes for one of stiffness, so that is learned anew afterwards.
         """
         if self._is_inflating and not is_inflating and self._seen:
-            added, last = np.diag(self._initial * self._needs_tip), len(self._history) - 1
-            self._history = kalman.inflated(self._history, last, added)
+            last = len(self._kalman.ticks) - 1
+            self._kalman.inflate(last, np.diag(self._initial * self._needs_tip))
         self._is_inflating = is_inflating
 
     def observe(self, reading: Reading, now: float, commands: np.ndarray) -> None:
@@ -177,40 +187,35 @@ class Estimator:
 
     def _start(self, now: float, commands: Any) -> None:
         """At rest under the `commands`."""
-        lag, zeros, drive = self._fit.regulator_lag, 0 * commands, self.model.drive
+        lag, zeros, drive = self._fit.regulator_lag, 0 * commands, self.supply_model.drive
         if not lag:  # a log of measured pressures alone does not show the valves
             is_measured = np.isfinite(self._measured[1]).any()
             lag = max(USUAL_LAG - (0 if is_measured else self._fit.lag + self.lead), 0.0)
-        effective, unit = _static_map(drive, commands), np.eye(len(self._initial))
+        effective = _static_map(drive, commands)
         rest = self._stepper.rest(commands)[0].state.motion.shape
         self._supply = Supply(drive.rest(commands), effective, effective, zeros, lag)
-        self._effective, self._motion = effective, np.outer([1, 0], rest)
+        self._effective, self._motion = effective, (rest, 0 * rest)
         self._sensors: dict[str, Sensor] = {}
         self._seen: Sighting | None = None  # the newest tip that was believed
         self._now = now
         # The disturbances that count as no force, and the covariance that an abrupt change adds.
         self._zero, self._abrupt = 0 * self._initial, np.diag(self._jump)
 
-        mean, coordinates = unit[-1].copy(), self.model.rod.projection @ rest
-        mean[: len(coordinates)] = coordinates
-        self._point = self._linearise(effective, mean, self._motion, 0.0)
-        table = self._advance(self._point, self._supply, commands, _INSTANT)[2]
+        coordinates = self.model.rod.projection @ rest
+        self._mean = np.r_[coordinates, 0 * self._initial[len(coordinates) : -1], 1.0]
+        self._point: Any = self._linearise(effective, self._mean, *self._motion)
+        step = self._step(self._supply, commands, _INSTANT, *self._point.modes[:2])
         began, prior = now + self.lead - _INSTANT, np.diag(self._initial * ~self._needs_tip)
-        outputs = self._split(table[len(mean) :])[2]
-        self._history = (kalman.Tick(began, unit, 0 * unit, outputs, mean, prior),)
+        outputs = self._point.matrices(step)[1]
+        self._kalman = kalman.Filter(began, outputs, kalman.Gaussian(self._mean, prior))
         self._regulators.start(began, commands)
         self._filter(now, commands, commands)
-
-    def _split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows of q and its rate, of the tip's velocity, and of the outputs."""
-        size = self._motion.size
-        return rows[:size], rows[size : size + 3], rows[size + 3 :]
 
     def _relinearise(self) -> None:
         """About the pose of the next estimate, unless that is done."""
         if self._point is None:
-            mean = self._history[-1].mean
-            self._point = self._linearise(self._supply.retarded, mean, self._motion, self._cycle)
+            (q, rate), retarded = self._motion, self._supply.retarded
+            self._point = self._linearise(retarded, self._mean, q + self._cycle * rate, rate)
 
     def _renew(self, commands: np.ndarray, ahead: float) -> None:
         """Estimate for `ahead` [s] from now. If the `commands` change sooner, the next makes up."""
@@ -222,128 +227,142 @@ class Estimator:
 
     def _filter(self, time: float, average: np.ndarray, commands: np.ndarray) -> None:
         """Predict to `time` [s] under the `average` commands, and update with all that waits."""
-        modes, readout = self._predict(time, average)
-        first_stale = min([len(self._history) - 2, *map(self._update, self.inbox.take())])
-        self._history = kalman.reprocessed(self._history, first_stale)
-        last = self._history[-1]
-        motion, velocity, outputs = self._split(readout @ last.mean)
-        self._motion, self._point = motion.reshape(2, -1), None
+        point, surface = self._point, self.surface
+        modes, jacobian = point.modes, self._jacobian(point.modes)
+        self._predict(time, average, jacobian)
+        history, sightings = self._kalman, self.inbox.take()
+        if sightings:  # each is gated against what was predicted before any of them came
+            history.belief(history.index_at(max(each.time for each in sightings)))
+        for sighting in sightings:
+            self._update(sighting)
+        last, mean = history.ticks[-1], history.reprocess()
+        outputs = last.outputs.dot(mean)
+        shape, rate, state = point.motion(mean, outputs, self._supply)
+        self._mean, self._motion = mean, (shape, rate)
+        force, force_covariance, touch = self._force(last.time, jacobian)
         self._supply = self._regulators.correct(self._supply, last.time, *self._measured)
-        jacobian, surface = self._jacobian(modes), self.surface
-        force, force_covariance, touch = self._force(modes, last, jacobian)
+        self._point = None
         if surface and self._seen:
-            surface.learn(self._seen, last.mean[FORCE])
+            surface.learn(self._seen, mean[FORCE])
         self.estimate = Estimate(
             time=last.time - self.lead,
             tip=outputs[TIP],
-            velocity=velocity,
-            direction=outputs[DIRECTION] / math.hypot(*outputs[DIRECTION]),
+            velocity=modes.output[TIP].dot(state.rates),
+            direction=outputs[DIRECTION] / math.hypot(*outputs[DIRECTION].tolist()),
             backbone=outputs[self._outputs.backbone].reshape(-1, 3),
-            load=float(self.model.effects.tip_mass @ last.mean),
+            load=float(self.model.effects.tip_mass.dot(mean)),
             commands=commands.copy(),  # a controller may add to it in place
             seen=self._seen and self._seen.value,
             seen_time=self._seen.time if self._seen else -math.inf,
             effective=self._effective,
             jacobian=jacobian,
-            disturbances=noise.split(self._given, last.mean[2 * len(modes.damping) :]),
+            disturbances=noise.split(self._given, mean[2 * len(modes.damping) :]),
             force=force,
             force_covariance=force_covariance,
             touch=touch,
             friction=surface.friction.friction if surface else None,
-            shape=self._motion[0],
-            state=last.mean,
+            shape=shape,
+            state=state,
             modes=modes,
             supply=self._supply,
         )
 
-    def _jacobian(self, modes: Any) -> np.ndarray:
+    def _jacobian(self, modes: Modes) -> np.ndarray:
         omega_squared = np.maximum(modes.omega_squared, self._least_omega_squared)
-        return modes.output[TIP] / omega_squared @ modes.actuation + modes.feedthrough[TIP]
+        return (modes.output[TIP] / omega_squared).dot(modes.actuation) + modes.feedthrough[TIP]
 
     def _force(
-        self, modes: Any, tick: kalman.Tick, jacobian: np.ndarray
+        self, time: float, jacobian: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, Touch | None]:
         """With its covariance. Before a path's force is sought, the model's error is zeroed."""
-        if self.surface and tick.time <= ZEROED:
-            self._zero = tick.mean
-        state, known, touch = tick.mean - self._zero * (tick.time > ZEROED), np.zeros(3), None
-        seen = {
-            name: rows
-            for name, rows in ({"tip": TIP} | self._outputs.markers).items()
-            if name in self._sensors and self._sensors[name].time > tick.time - self.lead - _RECENT
-        }
+        point, state, known, touch = self._point, self._mean, np.zeros(3), None
+        if self.surface:
+            if time <= ZEROED:
+                self._zero = state
+            state = state - self._zero * (time > ZEROED)
+        seen = self._seen_points(time) if self._outputs.markers else {}
         if "tip" in seen and len(seen) > 1:
             # The filter's disturbances cannot give the arm every shape, and its innovations do.
             rows = np.r_[tuple(seen.values())]
             left = np.concatenate([self._sensors[name].innovation for name in seen])
-            touch = self._readout.touch(modes, rows, modes.deflections[rows] @ state + left)
+            deflections = point.deflected(state, self._supply)[rows] + left
+            touch = self._readout.touch(point, rows, deflections)
         if self.surface:
-            known, state[FORCE] = tick.mean[FORCE], 0.0
-        deflection, by_pressure = modes.deflections[TIP] @ state, jacobian * self._effective
-        return *self._readout.force(modes, deflection, by_pressure, known, touch), touch
+            known, state[FORCE] = self._mean[FORCE], 0.0
+        deflection = point.deflected(state, self._supply)[TIP]
+        by_pressure = jacobian * self._effective
+        return *self._readout.force(point, deflection, by_pressure, known, touch), touch
 
-    def _predict(self, time: float, average: np.ndarray) -> tuple[Any, np.ndarray]:
-        """Add a tick. Returns its Modes, and the matrix from its state to the rows of `_split`."""
-        history, before, tip = self._history, self._supply, self._sensors.get("tip")
-        last = history[-1]
+    def _seen_points(self, time: float) -> dict[str, slice]:
+        """The rows of the tip and of the markers, if they were seen shortly before `time` [s]."""
+        return {
+            name: rows
+            for name, rows in ({"tip": TIP} | self._outputs.markers).items()
+            if name in self._sensors and self._sensors[name].time > time - self.lead - _RECENT
+        }
+
+    def _predict(self, time: float, average: np.ndarray, jacobian: np.ndarray) -> None:
+        """Add a tick."""
+        ticks, before, tip = self._kalman.ticks, self._supply, self._sensors.get("tip")
+        last, modes = ticks[-1], self._point.modes
         dt = max(time + self.lead - last.time, _INSTANT)
-        self._supply, modes, table = self._advance(self._point, before, average, dt)
-        if not math.isfinite(table.sum()):
+        step = self._step(before, average, dt, modes.omega_squared, modes.damping)
+        self._supply, (transition, outputs) = step.supply, self._point.matrices(step)
+        if not math.isfinite(outputs.dot(transition.dot(self._mean)).sum()):
             raise ConvergenceError(
                 f"the estimator lost the arm at {time:.2f} s. Calibrate again, or slow the path."
             )
-        transition, readout = table[: len(last.mean)], table[len(last.mean) :]
         # A noisier sensor slows the filter, but by less than its noise alone would.
         coarseness = max(math.sqrt(tip.variance / self._least_variance), 1.0) if tip else 1.0
-        added, outputs = np.diag(self._process_noise), self._split(readout)[2]
+        added = self._usual_noise
         if self._is_inflating:
             added = added + (_INFLATING**2 - 1) * self._drift.T @ self._drift
-        if self.surface and len(history) > 1 and last.time > ZEROED:
+        if self.surface and len(ticks) > 1 and last.time > ZEROED:
             times, both = last.time + np.array([0, dt]), (last.outputs, outputs)
-            moves = self._jacobian(modes) * self._drift.sum(1)
+            moves = jacobian * self._drift.sum(1)
             transition, walk, left = self.surface.predict(times, transition, both, modes, moves)
-            if history[-2].time <= ZEROED:  # from here on, what the lead-in found is taken as known
-                transition[~self._kept] = np.outer(last.mean[~self._kept], np.eye(len(added))[-1])
+            if ticks[-2].time <= ZEROED:  # from here on, what the lead-in found is taken as known
+                transition[~self._kept] = np.outer(self._mean[~self._kept], np.eye(len(added))[-1])
             added = added * self._kept + self._drift.T @ left @ self._drift
             self._abrupt = np.diag(self._jump * self._kept)
             added[FORCE, FORCE], self._abrupt[FORCE, FORCE] = walk, _IMPACT * walk
-        added = added * dt * coarseness
-        self._history = kalman.appended(history, last.time + dt, transition, added, outputs)
+        self._kalman.append(last.time + dt, transition, added * (dt * coarseness), outputs)
         rise = self._supply.retarded - before.retarded
         self._effective = self._effective + rise * self._regulators.following(self._supply)
-        return modes, readout
 
-    def _update(self, sighting: Sighting) -> int:
-        """Returns the index of the last tick that is still up to date."""
-        history, (what, _, time, _) = self._history, sighting
-        if time < history[-1].time - kalman.MEMORY:
-            return len(history)
+    def _update(self, sighting: Sighting) -> None:
+        history, (what, _, time, _) = self._kalman, sighting
+        if time < history.ticks[-1].time - kalman.MEMORY:
+            return
         by_state, latency = self.model.effects.latency, 0.0
         if is_unstamped := what == "tip" and not self.inbox.is_stamped:
-            latency = min(max(float(by_state @ history[-2].mean), _LATENCIES[0]), _LATENCIES[1])
-        index, outputs, rates = kalman.outputs_at(history, time - latency)
+            latency = min(max(float(by_state.dot(self._mean)), _LATENCIES[0]), _LATENCIES[1])
+        index = history.index_at(time - latency)
+        outputs = history.outputs_at(index, time - latency)
         if is_unstamped:  # to first order in the latency's error
-            outputs -= np.outer(rates, by_state)
+            rates = history.rates(index)
+            outputs -= rates[:, None] * by_state
             outputs[:, -1] += latency * rates
 
         before = self._sensors.get(what) or Sensor(self._least_variance)
         measured = self._outputs.measurement(sighting, outputs, before.variance)
-        innovation, covariance = kalman.innovation(history[index], measured)
-        self._sensors[what], verdict = gate(before, innovation, covariance, time, self._length)
+        innovation = kalman.Innovation.of(history.belief(index), measured)
+        self._sensors[what], verdict = gate(before, innovation, time, self._length)
         if verdict is Verdict.OUTLIER:
-            return len(history)
+            return
         is_tip = what in ("tip", SPARE_TIP)
-        if is_tip and before.believed == -math.inf:
-            history = kalman.inflated(history, index, np.diag(self._initial * self._needs_tip))
+        if is_first := is_tip and before.believed == -math.inf:
+            history.inflate(index, np.diag(self._initial * self._needs_tip))
         if verdict is Verdict.JUMP:  # it had begun before the first reading to show it
-            began = min(kalman.outputs_at(history, before.believed - latency - _ONSET)[0], index)
-            history = kalman.inflated(history, began, self._abrupt * (is_tip | ~self._needs_tip))
-            history = kalman.reprocessed(history, began)
-        self._history, seen = kalman.with_measurement(history, index, measured), self._seen
+            began = min(history.index_at(before.believed - latency - _ONSET), index)
+            history.inflate(began, self._abrupt * (is_tip | ~self._needs_tip))
+        if is_first or verdict is Verdict.JUMP:
+            innovation = kalman.Innovation.of(history.belief(index), measured)
+        history.update(index, measured, innovation)
 
+        seen = self._seen
         stands_in = not seen or seen.what != "tip" or time > seen.time + _SPARE_AFTER
         gives_tip = what == "tip" or (what in (SPARE_TIP, BEND) and stands_in)
         if gives_tip and time >= before.believed:
-            tip = outputs[TIP] @ self._history[index].mean if what == BEND else sighting.value
+            tip = outputs[TIP] @ history.belief(index).mean if what == BEND else sighting.value
             self._seen = Sighting(what, tip, time)
-        return index

@@ -16,10 +16,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 from scipy.interpolate import CubicSpline
 
 import continuum
-from controllers.estimation.linearisation import TIP, Modes
+from controllers.estimation.kalman import inverse
+from controllers.estimation.linearisation import TIP, OperatingPoint
 from controllers.estimation.measurements import PLACES
 from controllers.estimation.noise import SENSOR_NOISE
 
@@ -54,7 +56,7 @@ class ForceReadout:
 
     def force(
         self,
-        modes: Modes,
+        point: OperatingPoint,
         deflection: np.ndarray,
         by_pressure: np.ndarray,
         known: np.ndarray,
@@ -65,28 +67,30 @@ class ForceReadout:
         `by_pressure` (3, channels) is how far each channel has moved the tip [m]. The `known` force
         (3,) is added as it is. The force acts on the tip, unless the `touch` is clearly elsewhere.
         """
-        compliance, doubt = modes.compliance(), _OF_FORCE
+        compliance, doubt = point.modes.compliance(), _OF_FORCE
         if touch and touch.place + 2 * touch.deviation < self._length:
             nearest = np.abs(_SHARES * self._length - touch.place).argmin()
-            compliance = self._compliances(modes, np.arange(3))[nearest]
+            compliance = self._compliances(point, np.arange(3))[nearest]
             # The tip's deflection goes about as the square of the place.
             doubt = math.hypot(doubt, 2 * touch.deviation / touch.place)
-        stiffness = np.linalg.inv(compliance)
-        errors = self._share * stiffness @ by_pressure
-        covariance = errors @ errors.T + self._variance(deflection) * stiffness @ stiffness.T
-        variances, ways = np.linalg.eigh(covariance)
-        parts = stiffness @ deflection @ ways
-        force = known + ways @ (parts**5 / (parts**4 + _SIGNIFICANT**4 * variances**2))
-        return force, covariance + doubt**2 * np.outer(force, force)
+        stiffness, spread = inverse(compliance), math.sqrt(self._variance(deflection))
+        errors = np.concatenate([stiffness.dot(self._share * by_pressure), spread * stiffness], 1)
+        covariance = errors.dot(errors.T)
+        variances, ways, _ = scipy.linalg.lapack.dsyev(covariance)
+        parts = zip(stiffness.dot(deflection).dot(ways).tolist(), variances.tolist(), strict=True)
+        force = known + ways.dot([f**5 / (f**4 + _SIGNIFICANT**4 * v**2) for f, v in parts])
+        return force, covariance + doubt**2 * force[:, None] * force
 
-    def touch(self, modes: Modes, rows: np.ndarray, deflections: np.ndarray) -> Touch | None:
+    def touch(
+        self, point: OperatingPoint, rows: np.ndarray, deflections: np.ndarray
+    ) -> Touch | None:
         """From the `deflections` [m] of these `rows` of the outputs: the tip's, then markers'.
 
         None where they are too small to be a touch.
         """
         if math.hypot(*deflections[TIP]) < 2 * _SIGNIFICANT * self._distance:
             return None
-        shapes = np.linalg.qr(self._compliances(modes, rows))[0]
+        shapes = np.linalg.qr(self._compliances(point, rows))[0]
         unexplained = deflections @ deflections - ((deflections @ shapes) ** 2).sum(1)
         # What the markers share of the model's error is fitted as force, so a part of it is left.
         variance = max(self._variance(deflections[TIP]) / 9, unexplained.min())
@@ -97,12 +101,13 @@ class ForceReadout:
         return Touch(float(_SHARES[weights.argmax()]) * self._length, deviation * self._length)
 
     def _variance(self, deflection: np.ndarray) -> float:
-        return float(self._distance**2 + _OF_DEFLECTION**2 * deflection @ deflection)
+        return self._distance**2 + _OF_DEFLECTION**2 * float(deflection.dot(deflection))
 
-    def _compliances(self, modes: Modes, rows: np.ndarray) -> np.ndarray:
+    def _compliances(self, point: OperatingPoint, rows: np.ndarray) -> np.ndarray:
         """(places, rows, 3): the motion at rest for a force at each place [m/N]."""
-        pushed = _BETWEEN @ modes.shapes[self._places].reshape(len(PLACES), -1)
+        modes, shapes = point.modes, point.outputs_by_mode
+        pushed = _BETWEEN @ shapes[self._places].reshape(len(PLACES), -1)
         pushed = pushed.reshape(len(_SHARES), 3, -1).swapaxes(1, 2)
-        found = modes.shapes[rows] / modes.omega_squared @ pushed
+        found = shapes[rows] / modes.omega_squared @ pushed
         found[:, TIP] += _SHARES[:, None, None] * modes.flexibility[TIP]  # mostly stretch
         return np.asarray(found)

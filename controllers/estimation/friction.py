@@ -88,7 +88,9 @@ class FrictionFilter:
         noise = soft.T @ (doubt + _NOISE**2 * np.eye(3)) @ soft / (dt * sliding**2 + 1e-12)
         rows = soft.T @ np.column_stack([np.eye(3), -way])
         measured = kalman.Measurement(rows, force @ soft, noise)
-        self._mean, self._covariance = kalman.updated(self._mean, covariance, measured)
+        self._mean, self._covariance = kalman.updated(
+            kalman.Gaussian(self._mean, covariance), measured
+        )
 
     def _compared(
         self, velocity: np.ndarray, wanted: np.ndarray, force: np.ndarray, soft: np.ndarray

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from continuum.arm.description import GRAVITY
+from controllers.estimation.kalman import Innovation
 
 _GATE = 25.0  # five standard deviations, squared
 _STREAK = 3  # so many suspects in a row mean that the arm did something, and not the sensor
@@ -34,7 +35,7 @@ class Sensor(NamedTuple):
     """What has been learned of one kind of reading. Times are those of capture [s]."""
 
     variance: float  # on each axis [m^2]
-    innovation: Any = None  # of its last reading [m]
+    innovation: Any = None  # a list, of its last reading [m]
     believed: float = -np.inf  # the time of the newest reading that was used
     jumped: float = -np.inf  # when it last showed a jump
     suspects: int = 0  # in a row
@@ -43,11 +44,9 @@ class Sensor(NamedTuple):
     speed: float = 0.0  # at which the innovation was changing, while they are unbroken [m/s]
 
 
-def gate(
-    sensor: Sensor, innovation: np.ndarray, covariance: np.ndarray, time: float, length: float
-) -> tuple[Sensor, Verdict]:
-    """For a reading of this `innovation` [m], captured at `time` [s] on an arm of `length` [m]."""
-    variance, change = sensor.variance, 0.0
+def gate(sensor: Sensor, found: Innovation, time: float, length: float) -> tuple[Sensor, Verdict]:
+    """For a reading with this innovation [m], captured at `time` [s] on an arm of `length` [m]."""
+    innovation, variance, change = found.value.tolist(), sensor.variance, 0.0
     if sensor.innovation is not None:
         # Errors of the estimate change slowly, so what changes between readings is noise.
         change = math.dist(innovation, sensor.innovation)
@@ -62,7 +61,7 @@ def gate(
     unbroken = sensor.unbroken and change < reach
     speed, suspects = unbroken * change / gap, sensor.suspects + 1
     possible = unbroken or math.hypot(*innovation) < reach
-    suspect = not possible or innovation @ np.linalg.solve(covariance, innovation) > _GATE
+    suspect = not possible or found.information.dot(found.value).dot(found.value) > _GATE
     believed, jumped = sensor.believed, sensor.jumped
     if suspect and not (possible and (suspects >= _STREAK or time < jumped + _ALERT)):
         verdict = Verdict.OUTLIER

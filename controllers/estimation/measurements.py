@@ -18,6 +18,7 @@ SPARE_TIP = "tip, from a further sensor"
 PLACES = np.linspace(0.2, 1, 7)  # shares of the length: points that show where the arm is touched
 _CORRELATED = 2.0  # the factor on a bend sensor's error, as it lasts over many readings
 _LEVER = 0.25  # turns an angle into a distance, as a share of the length
+_UNIT = np.eye(3)
 _UNTURNED = (1.0, 0.0, 0.0, 0.0)
 _LARGE_CHANGE = (
     0.03  # of a channel's range: a tip that reads exactly the same after this is an old one
@@ -37,14 +38,16 @@ class Inbox:
 
     def add(self, reading: Reading, now: float, commands: np.ndarray) -> None:
         """A checked reading, at `now` on the path's clock [s] and after these commands [Pa]."""
-        new = self._new_tip(reading, commands)
-        keys = [(each.what, each.time, each.value.tobytes()) for each in reading.sightings]
-        for each, key in zip(reading.sightings, keys, strict=True):
-            if key not in self._last_others:
+        new, before = self._new_tip(reading, commands), self._last_others
+        self._last_others = []
+        for each in reading.sightings:
+            self._last_others.append(key := (each.what, each.time, each.value.tobytes()))
+            if key not in before:
                 new.append(each._replace(what=SPARE_TIP) if each.what == "tip" else each)
-        self._last_others = keys
-        self.has_tip = any(each.what in ("tip", SPARE_TIP, BEND) for each in new)
-        self._waiting += [s._replace(time=min(s.time - reading.time, 0) + now) for s in new]
+        self.has_tip = False
+        for what, value, time, noise in new:
+            self.has_tip |= what in ("tip", SPARE_TIP, BEND)
+            self._waiting.append(Sighting(what, value, min(time - reading.time, 0) + now, noise))
 
     def take(self) -> list[Sighting]:
         """All that came since the last call."""
@@ -53,12 +56,14 @@ class Inbox:
 
     def _new_tip(self, reading: Reading, commands: np.ndarray) -> list[Sighting]:
         """A tracker may repeat its last position until it has another, or for ever if it hangs."""
-        if np.isnan(reading.tip[0]) or reading.tip_time == self._last_tip.time:
+        if math.isnan(reading.tip[0]) or reading.tip_time == self._last_tip.time:
             return []
         tip = Sighting("tip", reading.tip, reading.tip_time or 0.0, reading.tip_covariance)
-        if (tip.value != self._last_tip.value).any():
-            self._commands_then = commands
+        has_moved = tip.value.tolist() != self._last_tip.value.tolist()
         self._last_tip, self.is_stamped = tip, tip.time != reading.time
+        if has_moved:
+            self._commands_then = commands
+            return [tip]
         return [] if (np.abs(commands - self._commands_then) > self._large_change).any() else [tip]
 
 
@@ -99,9 +104,7 @@ class Outputs:
         reduced = rod.reduce(stations, jax.tree.map(lambda rows: rows[..., -1], effects.loads))
         motion = 2 * len(reduced.projection)  # the states that come before the disturbances
         effects = jax.tree.map(lambda rows: np.insert(rows, [0] * motion, 0.0, axis=-1), effects)
-        retardation = np.asarray(rod.body.retardation).mean()
-        parts = reduced, rod.drive.trimmed(), rod.frame, effects, offsets, retardation, gauges
-        self.model = FilterModel._make(parts)
+        self.model = FilterModel._make([reduced, rod.frame, effects, offsets, gauges])
 
     def measurement(self, sighting: Sighting, outputs: np.ndarray, variance: float) -> Measurement:
         """In metres, given the outputs (k, n) at its time, and its sensor's learned `variance`."""
@@ -122,5 +125,5 @@ class Outputs:
             rows, value = turns @ rows, np.zeros(3)
             noise = None if noise is None else self._lever**2 * noise
         if noise is None:
-            return Measurement(rows, value, max(variance, self._least_variance) * np.eye(3))
+            return Measurement(rows, value, max(variance, self._least_variance) * _UNIT)
         return Measurement(rows, value, noise + self._least_variance / 2 * np.eye(len(value)))

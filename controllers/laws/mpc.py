@@ -12,14 +12,13 @@ from typing import NamedTuple
 import daqp
 import jax
 import numpy as np
-import scipy.linalg
 from jax import Array
 
 from continuum.compiled import Packed
 from continuum.errors import ConvergenceError
+from continuum.interpreted import interpreted
 from continuum.inverse import solver_of
 from continuum.models import Drive, Model
-from continuum.precision import jit64
 from controllers.estimation.estimator import Estimate, Estimator
 from controllers.laws.base import Reference
 from controllers.laws.mpc_contact import pressing_ahead
@@ -27,6 +26,7 @@ from controllers.laws.mpc_cost import (
     KNOTS,
     STEPS,
     PlannedChange,
+    Quadratic,
     horizon_for,
     input_weights,
     quadratic,
@@ -39,7 +39,7 @@ from controllers.rigs.base import Valves
 _ITERATIONS = 80  # bounds a solve's time. What it has found by then starts the next one
 _PATIENCE = 15  # solves that may fail in a row
 _UNEVEN = 0.05  # a command that is older than this was held on purpose [s]
-_ROWS = 256  # of a plan in one call, so that a path of any length has the same compiled code
+_ROWS = 256  # of a plan in one call, so that a path of any length is traced only once
 
 Shifts = Callable[[np.ndarray], np.ndarray]
 
@@ -71,7 +71,7 @@ class MPC:
         self._bounds, self._dt, self._lag = valves.bounds, dt, scales.lag
         self._freedoms, self._has_muscles = scales.freedoms, scales.has_muscles
         self._pointing = plan is not None and plan.directions is not None
-        self._effective_plan = plan and _in_effective_pressures(plan, estimator.model.drive)
+        self._effective_plan = plan and _in_effective_pressures(plan, estimator.supply_model.drive)
         self._coordinates = None  # (knots, M) along the plan, where the actuators are not linear
         self._unchanged = None  # in their place off the plan, so that the same code serves
         if not rod.body.has_only_pistons:
@@ -82,7 +82,7 @@ class MPC:
                 poses = solver_of(rod).evaluate(rod.bounds.normalise(plan.pressures)).q
                 self._coordinates = poses @ projection.T
         horizon = horizon_for(scales, valves.bounds, dt, pointing=self._pointing)
-        self._quadratic = Packed(quadratic, (horizon, estimator.model))
+        self._quadratic = Packed(quadratic, (horizon, estimator.supply_model))
         self._knot_times = np.asarray(horizon.times)
         self._step_times = float(horizon.step) * np.arange(STEPS + 1) + estimator.lead
         # The slew limit bounds the differences between the knots.
@@ -127,10 +127,11 @@ class MPC:
         if self._effective_plan and reference.is_on_plan:
             plan, at, coordinates = self._effective_plan, reference.clock.at(at), self._coordinates
         pressures, planned = plan.pressures_at(at), self._unchanged
-        aims, rises = np.tile(plan.target_at(at[0]), (STEPS, 1)), pressures[1:] - pressures[0]
+        target, rises = plan.target_at(at[0]), pressures[1:] - pressures[0]
         if coordinates is None:
-            aims += rises @ plan.jacobian_at(at[0]).T
+            aims = target + rises.dot(plan.jacobian_at(at[0]).T)
         else:
+            aims = np.tile(target, (STEPS, 1))
             coordinates = interpolate(at, plan.times, coordinates)
             planned = PlannedChange._make([coordinates[1:] - coordinates[0], rises])
         if learned:
@@ -156,9 +157,7 @@ class MPC:
         knots = interpolate(times, state.times, state.knots)
         if abs(times[0] - state.sent) < _UNEVEN:
             # After an uneven step, the last command stands for another time than the first knot.
-            last = np.clip(
-                last + knots[0] - interpolate(state.sent, state.times, state.knots), 0, 1
-            )
+            last = (last + knots[0] - interpolate(state.sent, state.times, state.knots)).clip(0, 1)
         knots[0] = last
         start = estimate.modes, estimate.state, estimate.supply
         feedforward = reference.feedforward(self._knot_times)
@@ -170,11 +169,11 @@ class MPC:
             aims[:, :3] += shifts
             feedforward = feedforward + extra
         given = start, knots, aims, feedforward, weight, planned, pressing
-        hessian, gradient, shortfall = self._quadratic(*given)
-        found, multipliers = self._solve(hessian, gradient, last, state.multipliers)
+        cost = self._quadratic(*given)
+        found, multipliers = self._solve(cost, last, state.multipliers)
         if found is not None:
             knots[1:] = found
-            return Solution(times, knots, multipliers, now, float(shortfall))
+            return Solution(times, knots, multipliers, now, float(cost.shortfall))
         if state.failures >= _PATIENCE:
             raise ConvergenceError(
                 f"the predictive controller found no commands in {_PATIENCE} tries, at "
@@ -183,19 +182,20 @@ class MPC:
         return state._replace(multipliers=multipliers, tried=now, failures=state.failures + 1)
 
     def _solve(
-        self, hessian: np.ndarray, gradient: np.ndarray, last: np.ndarray, multipliers: np.ndarray
+        self, cost: Quadratic, last: np.ndarray, multipliers: np.ndarray
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """The free knots, if they are found in time, and the multipliers to go on from."""
+        # Mostly no limit is met, and the plain minimum needs no solver.
+        hessian, gradient, found, _ = cost
+        knots = np.concatenate([last, found]).reshape(-1, len(last))
+        is_gentle = (np.abs(knots[1:] - knots[:-1]) <= self._changes).all()
+        if is_gentle and found.min() >= 0 and found.max() <= 1:
+            return knots[1:], 0 * multipliers
         if not np.isfinite(gradient).all():
             return None, 0 * multipliers
         first, later = self._changes[0], self._changes[1:].ravel()
         upper = np.concatenate([np.minimum(last + first, 1), np.ones(len(later)), later])
         lower = np.concatenate([np.maximum(last - first, 0), np.zeros(len(later)), -later])
-        # Mostly no limit is met, and the plain minimum costs a fraction of the solver's set-up.
-        _, found, failed = scipy.linalg.lapack.dposv(hessian, -gradient)
-        values = np.concatenate([found, self._differences @ found])
-        if not failed and (values <= upper).all() and (values >= lower).all():
-            return found.reshape(-1, len(last)), 0 * multipliers
         scale = 1 / hessian[0, 0]  # the solver's tolerances are absolute
         problem = scale * hessian, scale * gradient, self._differences, upper, lower
         found, _, flag, info = daqp.solve(*problem, dual_start=multipliers, iter_limit=_ITERATIONS)
@@ -213,6 +213,6 @@ def _in_effective_pressures(plan: Plan, drive: Drive) -> Plan:
     return plan._replace(pressures=effective, jacobians=plan.jacobians @ np.linalg.pinv(jacobians))
 
 
-@jit64
+@interpreted
 def _static_map_and_jacobian(drive: Drive, pressures: Array) -> tuple[Array, Array]:
-    return jax.lax.map(lambda p: (drive.static_map(p), jax.jacfwd(drive.static_map)(p)), pressures)
+    return drive.static_map(pressures), jax.vmap(jax.jacfwd(drive.static_map))(pressures)

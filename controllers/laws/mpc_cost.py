@@ -8,15 +8,16 @@ Blocking), but linear between the moves. The drive is run in full on the last so
 arm is linear about its present pose. The Hessian is Gauss-Newton's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax import Array
 
 from continuum import Bounds
-from controllers.estimation.linearisation import FilterModel, Modes, Supply, responses
+from controllers.estimation.linearisation import ModalState, Modes, Supply, SupplyModel, responses
 from controllers.laws.mpc_contact import Pressing, in_contact
 from controllers.motion.paths import interpolate
 from controllers.motion.scales import Scales
@@ -36,7 +37,7 @@ _FINITE_STEP = 0.03  # of u, for the drive's step response: wide enough to avera
 _GAINS = (0.4, 2.5)  # the least and the most that is believed of the pressures' estimated gain
 _AGO = np.subtract.outer(np.arange(STEPS), np.arange(STEPS))
 
-Start = tuple[Modes, Array, Supply]  # an Estimate's modes, state and supply
+Start = tuple[Modes, ModalState, Supply]  # an Estimate's modes, state and supply
 
 
 class Horizon(NamedTuple):
@@ -56,6 +57,15 @@ class PlannedChange(NamedTuple):
 
     coordinates: Array  # (STEPS, M): the reduced ones [m]
     pressures: Array  # (STEPS, C): the effective ones [Pa]
+
+
+class Quadratic(NamedTuple):
+    """J as a function of the K C numbers of the free knots."""
+
+    hessian: Any  # (K C, K C)
+    gradient: Any  # (K C,) at zero
+    minimum: Any  # (K C,): where J is least if there are no limits. NaN if it has no such place
+    shortfall: Any  # (): the last solution's least error in the horizon's second half [m]
 
 
 def horizon_for(scales: Scales, bounds: Bounds, dt: float, *, pointing: bool) -> Horizon:
@@ -82,14 +92,14 @@ def input_weights(jacobian: np.ndarray, freedoms: int) -> np.ndarray:
 
     Those beyond the tip's `freedoms` are not, or the pressures would run to their limits in vain.
     """
-    _, gains, ways = np.linalg.svd(jacobian, full_matrices=False)
+    _, gains, ways, _ = scipy.linalg.lapack.dgesvd(jacobian, full_matrices=False)
     discounts = 1 - np.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
     discounts[freedoms:] = 0.0
-    return np.eye(ways.shape[1]) - ways.T * discounts @ ways
+    return np.identity(ways.shape[1]) - (ways.T * discounts).dot(ways)
 
 
 def quadratic(
-    constants: tuple[Horizon, FilterModel],
+    constants: tuple[Horizon, SupplyModel],
     start: Start,
     knots: Array,
     aims: Array,
@@ -97,13 +107,12 @@ def quadratic(
     input_weight: Array,
     planned: PlannedChange | None = None,
     pressing: Pressing | None = None,
-) -> tuple[Array, Array, Array]:
-    """The Hessian (K C, K C) of J in the free knots, its gradient at zero, and the shortfall.
+) -> Quadratic:
+    """J, near the last solution.
 
     `knots` (1 + K, C) are the last solution, and `feedforward` [Pa] is at their times. `aims`
-    (STEPS, O) are the wanted outputs, and `input_weight` is R. The shortfall is the last
-    solution's least error of the tip over the horizon's second half [m]. The tip's aims move on
-    with any change that is `planned`. A path with a force gives `pressing`.
+    (STEPS, O) are the wanted outputs, and `input_weight` is R. The tip's aims move on with any
+    change that is `planned`. A path with a force gives `pressing`.
     """
     horizon, model = constants
     if planned is not None:
@@ -118,7 +127,9 @@ def quadratic(
     gradient = (errors * horizon.weights).ravel() @ jacobian
     gradient += (horizon.effort[1:] @ departures @ input_weight).ravel()
     shortfall = jnp.linalg.norm(errors[STEPS // 2 :, :3], axis=1).min()
-    return hessian, gradient - hessian @ knots[1:].ravel(), shortfall
+    free = knots[1:].ravel()
+    minimum = free - jax.scipy.linalg.solve(hessian, gradient, assume_a="pos")
+    return Quadratic(hessian, gradient - hessian @ free, minimum, shortfall)
 
 
 def planned_motion(modes: Modes, planned: PlannedChange, step: Array) -> Array:
@@ -131,18 +142,27 @@ def planned_motion(modes: Modes, planned: PlannedChange, step: Array) -> Array:
     lacking = modes.omega_squared * z - planned.pressures @ modes.actuation.T
     ramp = responses(modes.omega_squared, modes.damping, step * np.arange(STEPS + 1)[:, None])[2]
     rises = jnp.diff(lacking, axis=0, prepend=0.0)
-    recent = jnp.where((_AGO >= 0)[..., None], rises[_AGO.clip(0)], 0.0)
-    moved = (recent * jnp.diff(ramp, axis=0) / step).sum(1)
+    moved = _convolved(jnp.diff(ramp, axis=0) / step, rises)
     return (z - moved) @ modes.output[:3].T + planned.pressures @ modes.feedthrough[:3].T
 
 
-def predict(horizon: Horizon, model: FilterModel, start: Start, knots: Array) -> tuple[Array, ...]:
+def _convolved(kernels: Array, inputs: Array) -> Array:
+    """(STEPS, ...): each step's sum of earlier `inputs`, times the kernel of so many steps ago."""
+    padded = jnp.concatenate([jnp.zeros_like(inputs), inputs])
+
+    def add(ago: Array, total: Array) -> Array:
+        return total + kernels[ago] * jax.lax.dynamic_slice_in_dim(padded, STEPS - ago, STEPS)
+
+    return jax.lax.fori_loop(0, STEPS, add, jnp.zeros_like(kernels * inputs))
+
+
+def predict(horizon: Horizon, model: SupplyModel, start: Start, knots: Array) -> tuple[Array, ...]:
     """The outputs (STEPS, O), their responses (STEPS, O, C) to a step of u, and the estimated gain.
 
     A step that comes later is taken to have the same response, which is exact for a linear drive.
     """
     modes, state, supply = start
-    gain = jnp.clip(1 + model.effects.pressure_gain @ state, *_GAINS)
+    gain = jnp.clip(state.gain, *_GAINS)
     count, span, drive = len(horizon.weights), horizon.bounds.span, model.drive_of(supply)
     commands = horizon.bounds.denormalise(horizon.blocking @ knots) + supply.error
     both = commands[:, None] + np.array([[0.0], [_FINITE_STEP]]) * span
@@ -150,7 +170,7 @@ def predict(horizon: Horizon, model: FilterModel, start: Start, knots: Array) ->
     _, lagged = jax.lax.scan(lambda s, row: drive.step_memory(s, row, horizon.step), memory, both)
     first = jnp.broadcast_to(supply.effective, both[:1].shape)
     rises = jnp.diff(drive.static_map(lagged), axis=0, prepend=first)
-    rises = jnp.stack([rises[:, 0], (rises[:, 1] - rises[:, 0]) / _FINITE_STEP])
+    rises = jnp.stack([rises[:, 0], (rises[:, 1] - rises[:, 0]) / _FINITE_STEP], axis=1)
 
     # The effective pressures rise in a ramp over each step, and the arm's responses add up.
     times = horizon.step * np.arange(STEPS + 1)[:, None]
@@ -161,11 +181,9 @@ def predict(horizon: Horizon, model: FilterModel, start: Start, knots: Array) ->
     by_mode = jnp.vstack([output.T[:, :, None] * modes.actuation[:, None], feedthrough[None]])
     ramps = jnp.diff(jnp.hstack([ramp, times - lag * caught_up]), axis=0) / horizon.step
     kernels = gain * jnp.tensordot(ramps, by_mode, 1)
-    recent = jnp.where((_AGO >= 0)[..., None], rises[:, _AGO.clip(0)], 0.0)
-    forced, step_responses = jnp.einsum("snlc,loc->snoc", recent, kernels)
+    forced, step_responses = _convolved(kernels[:, None], rises[:, :, None]).swapaxes(0, 1)
 
-    z, rate, force = modes.motion @ state
-    free = (z + impulse * rate + step * (force - modes.omega_squared * z)) @ output.T
+    free = (impulse * state.rates + step * state.forces) @ output.T
     pending = feedthrough @ (supply.effective - supply.retarded)
-    free += modes.pose[:count] @ state + gain * caught_up * pending
+    free += state.pose[:count] + gain * caught_up * pending
     return free[1:] + forced.sum(-1), step_responses, gain

@@ -42,7 +42,9 @@ class PathClock(NamedTuple):
     def pace(self, time: Any) -> Any:
         """ds/dt."""
         before, after = self.paces
-        return before + (after - before) * smoothstep((time - self.began) / (self.lasting or 1))
+        if not self.lasting:
+            return after
+        return before + (after - before) * smoothstep((time - self.began) / self.lasting)
 
     def changed(self, time: float, pace: float, lasting: float) -> "PathClock":
         """Going from its pace at `time` to another."""

@@ -21,10 +21,14 @@ _SAME = 2e-3  # of a path's size: laps that differ by less are repeats
 
 def interpolate(at: np.ndarray | float, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Rows (n, k) at other times, linearly. The first and last rows hold beyond the ends."""
-    after = times[1:-1].searchsorted(at, "right") + 1
-    start, first = times[after - 1], rows[after - 1]
-    share = (at - start) / np.maximum(times[after] - start, 1e-12)
-    return first + np.minimum(np.maximum(share, 0), 1)[..., None] * (rows[after] - first)
+    before = times[1:-1].searchsorted(at, "right")
+    if isinstance(at, float):  # a control loop asks this at every step, and arrays are slower
+        (start, end), first = times[before : before + 2].tolist(), rows[before]
+        share = min(max((at - start) / max(end - start, 1e-12), 0.0), 1.0)
+        return first + share * (rows[before + 1] - first)
+    start, first = times[before], rows.take(before, 0)
+    shares = (at - start) / np.maximum(times[1:][before] - start, 1e-12)
+    return first + shares.clip(0.0, 1.0)[..., None] * (rows.take(before + 1, 0) - first)
 
 
 @dataclasses.dataclass(frozen=True)

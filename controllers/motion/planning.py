@@ -71,7 +71,7 @@ class Plan(NamedTuple):
 
     def jacobian_at(self, time: float) -> np.ndarray:
         """(3, channels): the next knot's [m/Pa]."""
-        return self.jacobians[min(int(np.searchsorted(self.times, time)), len(self.times) - 1)]
+        return self.jacobians[min(int(self.times.searchsorted(time)), len(self.times) - 1)]
 
     def since(self, time: float) -> "Plan":
         """Without the knots before `time` [s], so that the first of the others holds there."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -88,33 +89,46 @@ def checked_reading(reading: object, channels: int) -> Reading:
     if not isinstance(reading, Reading):
         raise RigError(f"the rig's step() must return a controllers.Reading, not {reading!r:.60}.")
 
-    def field(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if (value := getattr(reading, name)) is None:
-            return np.full(shape, np.nan)
-        with contextlib.suppress(TypeError, ValueError):
-            array = np.array(value, float).reshape(shape)
-            return np.where(np.isfinite(array), array, np.nan)
-        count = int(np.prod(shape))
-        raise RigError(f"the rig's Reading.{name} must be {count} number(s), not {value!r:.60}.")
-
-    time, captured, tip = float(field("time", ())), float(field("tip_time", ())), field("tip", (3,))
-    if np.isnan(time):
+    time, captured = _number(reading.time, "time"), _number(reading.tip_time, "tip_time")
+    tip = _numbers(reading.tip, "tip", 3)
+    if math.isnan(time):
         raise RigError("the rig's Reading.time must be a finite number of seconds.")
-    if np.isnan(tip).any():
-        tip, captured = np.full(3, np.nan), np.nan
-    elif np.isnan(captured):
+    if math.isnan(sum(tip.tolist())):
+        tip[:], captured = np.nan, np.nan
+    elif math.isnan(captured):
         captured = time
     elif not time - _OLDEST <= captured <= time + _EARLY:
         raise RigError(
             f"the rig's Reading.tip_time is {captured:g} s while its time is {time:g} s. "
             "Both must be on one clock."
         )
-    pressures, true_tip = field("pressures", (channels,)), field("true_tip", (3,))
-    spread = None if np.isnan(captured) else reading.tip_covariance
+    pressures = _numbers(reading.pressures, "pressures", channels)
+    true_tip = _numbers(reading.true_tip, "true_tip", 3)
+    spread = None if math.isnan(captured) else reading.tip_covariance
     covariance = _covariance(spread, "Reading.tip_covariance")
     sightings = [each for given in reading.sightings or () if (each := _sighting(given, time))]
-    analog, force = reading.analog, field("force", (3,))
+    analog, force = reading.analog, _numbers(reading.force, "force", 3)
     return Reading(time, tip, captured, pressures, true_tip, analog, covariance, sightings, force)
+
+
+def _numbers(given: Any, name: str, count: int) -> np.ndarray:
+    """A field of a Reading as a new array (count,), with NaN for what is missing or not finite."""
+    if given is None:
+        return np.array([np.nan] * count)
+    try:
+        array = np.array(given, float).reshape(count)
+    except (TypeError, ValueError):
+        raise RigError(
+            f"the rig's Reading.{name} must be {count} number(s), not {given!r:.60}."
+        ) from None
+    # For so few numbers, a sum in Python is the quickest way to find that all are finite.
+    return array if math.isfinite(sum(array.tolist())) else np.where(np.isinf(array), np.nan, array)
+
+
+def _number(given: Any, name: str) -> float:
+    if isinstance(given, float) and math.isfinite(given):
+        return float(given)
+    return np.nan if given is None else float(_numbers(given, name, 1)[0])
 
 
 def _sighting(given: Any, time: float) -> Sighting | None:

@@ -1,7 +1,7 @@
 """What closes the loop: the estimator, the control laws, and the checks that stop a run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,16 +125,23 @@ class Feedback:
         return MPC(self.rod, self.scales, valves, dt, self._estimator, whole)
 
     def observe(
-        self, reading: Reading, now: float, elapsed: float, commands: np.ndarray, moved: np.ndarray
+        self,
+        reading: Reading,
+        now: float,
+        elapsed: float,
+        commands: np.ndarray,
+        moved: Callable[[], np.ndarray],
     ) -> None:
         """Take in a reading at `now`, `elapsed` after the last [s]. Raises RigError to stop.
 
-        The plan has `moved` the tip by (3,) [m] from where it is when vented.
+        `moved` gives how far (3,) the plan has moved the tip from where it is when vented [m].
         """
         self.step.note(elapsed)
         if self._rest_check:
             dt = self._planner.dt
-            self.is_misplaced = self._rest_check.is_misplaced(reading.tip, moved, elapsed, dt)
+            self.is_misplaced = self._rest_check.is_misplaced(reading.tip, moved(), elapsed, dt)
+            if self._rest_check.has_passed:
+                self._rest_check = None
         if self.is_misplaced:  # the estimator must not be misled
             reading = dataclasses.replace(reading, tip=np.full(3, np.nan))
         if self._estimator:

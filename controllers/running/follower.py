@@ -99,7 +99,7 @@ class Follower(Commander):
 
     def _command(self) -> np.ndarray:
         now, feedback, guide, commands = self.time, self._feedback, self._guide, self.commands
-        feedback.observe(self.reading, now, self.elapsed, commands, self.target - self._vented.tip)
+        feedback.observe(self.reading, now, self.elapsed, commands, self._moved)
         feedback.check_force(now - self.start)
         self._serve(now)
         if self._is_steered and (estimate := self.estimate) and estimate.seen is not None:
@@ -123,9 +123,15 @@ class Follower(Commander):
         feedback.work_ahead(commands)
         return commands
 
+    def _moved(self) -> np.ndarray:
+        """(3,): how far the plan has moved the tip from where it is when vented [m]."""
+        return self.target - self._vented.tip
+
     def _reference(self) -> Reference:
         guide, now, plan = self._guide, self.time, self._guide.plan
-        wanted = plan.pressures_at(now + plan.lead)
+        creep: Any = 0.0
+        if self._creep:
+            creep = self._creep.step(plan.pressures_at(now + plan.lead), self.elapsed)
         return Reference(
             plan,
             now,
@@ -134,7 +140,7 @@ class Follower(Commander):
             guide.is_on_plan,
             guide.risen(now),
             late=(self._feedback.step.expected - self.dt) / 2,
-            creep=self._creep.step(wanted, self.elapsed) if self._creep else 0.0,
+            creep=creep,
         )
 
     def _take_over(self, reading: Reading) -> None:

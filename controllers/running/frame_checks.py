@@ -40,6 +40,11 @@ class RestCheck:
         self._misplaced, self._held = 0.0, 0.0  # readings, and seconds
         self._passed: bool | None = None  # until there is a tip
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether a tip was where it should be, after which there is nothing to check."""
+        return bool(self._passed)
+
     def is_misplaced(self, tip: np.ndarray, moved: np.ndarray, elapsed: float, dt: float) -> bool:
         """Whether every tip so far was misplaced. Raises RigError once that is sure.
 

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -103,7 +104,7 @@ class Commander(abc.ABC):
     def _checked(self, pressures: Any) -> np.ndarray:
         with contextlib.suppress(TypeError, ValueError):
             values = np.asarray(pressures, dtype=float).reshape(self.commands.shape)
-            if np.isfinite(values).all():
+            if all(map(math.isfinite, values.tolist())):
                 return values
         raise SoftarmError(
             f"the controller gave {pressures!s:.100} at {self.time:.2f} s, in place of "

@@ -178,7 +178,7 @@ class ForceLimit:
                 "no tip position came, so the force on the arm is not known. Check that the marker "
                 "is in view, and the tracker on."
             )
-        if (force := math.hypot(*estimate.force)) > self._most:
+        if (force := math.hypot(*estimate.force.tolist())) > self._most:
             # Along the arm, the model's error alone may pass a low limit.
             variances, ways = np.linalg.eigh(estimate.force_covariance)
             parts = estimate.force @ ways

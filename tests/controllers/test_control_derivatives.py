@@ -52,15 +52,7 @@ def test_the_planned_motion_leaves_out_the_response_to_the_force_that_is_lacking
         system = [1], [1, damping[mode], omega_squared[mode]]
         z[:, mode] -= scipy.signal.lsim(system, force, times)[1]
     modes = linearisation.Modes(
-        omega_squared,
-        damping,
-        actuation,
-        output,
-        feedthrough,
-        None,
-        None,
-        participation,
-        *[None] * 4,
+        omega_squared, damping, actuation, output, feedthrough, participation, None, None
     )
     found = jax.jit(mpc_cost.planned_motion)(modes, mpc_cost.PlannedChange(q[1:], p[1:]), 0.02)
     np.testing.assert_allclose(found, (z @ output.T + p @ feedthrough.T)[1:, :3], atol=1e-6)
@@ -68,10 +60,10 @@ def test_the_planned_motion_leaves_out_the_response_to_the_force_that_is_lacking
 
 def test_the_outputs_rates_are_those_of_their_interpolation():
     transition, outputs = np.random.default_rng(0).normal(size=(2, 3, 3))
-    first = kalman.Tick(0.0, np.eye(3), np.zeros(3), outputs, np.arange(3.0), np.eye(3))
-    history = kalman.appended((first,), 0.1, transition, np.zeros(3), outputs.T)
-    (_, early, rates), (_, late, _) = (kalman.outputs_at(history, time) for time in (0.03, 0.04))
-    np.testing.assert_allclose(rates, (late - early) @ first.mean / 0.01)
+    history = kalman.Filter(0.0, outputs, kalman.Gaussian(np.arange(3.0), np.eye(3)))
+    history.append(0.1, transition, np.zeros(3), outputs.T)
+    early, late = (history.outputs_at(0, time) for time in (0.03, 0.04))
+    np.testing.assert_allclose(history.rates(0), (late - early) @ np.arange(3.0) / 0.01)
 
 
 def test_an_orientation_measures_the_small_turn_to_it(arm):
@@ -91,7 +83,7 @@ def test_the_mpcs_quadratic_has_the_derivatives_of_its_cost(arm, float64):
     at, random = estimator.warm_up(np.zeros(3)), np.random.default_rng(0)
     horizon = mpc_cost.horizon_for(SCALES, arm.bounds, 0.01, pointing=True)
     constants, start = jax.tree.map(
-        jnp.asarray, ((horizon, estimator.model), (at.modes, at.state, at.supply))
+        jnp.asarray, ((horizon, estimator.supply_model), (at.modes, at.state, at.supply))
     )
     knots, forward = random.uniform(0.2, 0.6, (2, 9, 3))
     aims, weight = random.normal(0, 0.01, (24, 6)), mpc_cost.input_weights(at.jacobian * 1e5, 3)
@@ -103,10 +95,13 @@ def test_the_mpcs_quadratic_has_the_derivatives_of_its_cost(arm, float64):
         return ((errors**2).sum() + effort) / 2
 
     quadratic = jax.jit(mpc_cost.quadratic)
-    hessian, gradient, _ = quadratic(constants, start, knots, aims, forward * arm.limits, weight)
+    hessian, gradient, minimum, _ = quadratic(
+        constants, start, knots, aims, forward * arm.limits, weight
+    )
     exact = jax.jit(lambda x: (jax.hessian(cost)(x), jax.grad(cost)(x)))(np.zeros(24))
     np.testing.assert_allclose(hessian, exact[0], rtol=1e-6, atol=1e-9 * exact[0].max())
     np.testing.assert_allclose(gradient, exact[1], rtol=1e-6)
+    np.testing.assert_allclose(minimum, -np.linalg.solve(*exact), atol=1e-5)
 
 
 class Spring(NamedTuple):
@@ -137,9 +132,8 @@ def test_the_filters_model_has_the_static_derivatives_of_the_rod(arm, float64):
 
     exact, q = jax.jit(jax.jacfwd(statics, (0, 1), has_aux=True))(PRESSURES, x)
     state = np.r_[np.zeros(20), x, 1]
-    point = jax.jit(type(model).linearise)(model, PRESSURES, state, np.outer([1, 0], q), 0.0)
-    by_mode, by_input = point.jacobian[:12, :10], point.jacobian[:12, 10:]
-    found = by_mode / point.modal.omega_squared @ point.modal.forcing + by_input
-    for ours, theirs in zip((found[:, :3], found[:, -8:-2]), exact, strict=True):
+    point = jax.jit(type(model).linearise)(model, PRESSURES, state, q, 0 * q)
+    found = point.deflections_by_pressure[:12], point.deflections[:12, 20:-1]
+    for ours, theirs in zip(found, exact, strict=True):
         scale = np.abs(theirs).max(0)
         np.testing.assert_allclose(ours / scale, theirs / scale, atol=2e-3)

@@ -56,14 +56,14 @@ def with_tip(reading, tip):
 def test_a_late_reading_counts_as_it_would_have_on_time():
     random = np.random.default_rng(0)
     transition, rows = np.array([[1, 0.1, 0], [-0.1, 0.9, 0], [0, 0, 1]]), np.eye(3)[:1]
-    first = kalman.Tick(0.0, np.eye(3), np.zeros(3), rows, np.eye(3)[2], np.diag([1.0, 1, 0]))
-    history, values = (first,), random.normal(size=6)
+    history = kalman.Filter(0.0, rows, kalman.Gaussian(np.eye(3)[2], np.diag([1.0, 1, 0])))
+    values = random.normal(size=6)
     for step in range(1, 7):
-        history = kalman.appended(history, 0.1 * step, transition, np.diag([0, 0.01, 0]), rows)
-    history = kalman.reprocessed(history, 0)
+        history.append(0.1 * step, transition, np.diag([0, 0.01, 0]), rows)
     for index in random.permutation(6):
         measured = kalman.Measurement(rows, values[[index]], np.array([[0.04]]))
-        history = kalman.reprocessed(kalman.with_measurement(history, index, measured), index)
+        history.update(index, measured, kalman.Innovation.of(history.belief(index), measured))
+        newest = history.reprocess()
 
     mean, covariance = np.zeros(2), np.eye(2)  # the textbook filter, in order
     for value in values:
@@ -74,7 +74,7 @@ def test_a_late_reading_counts_as_it_would_have_on_time():
         )
         mean = transition[:2, :2] @ mean
         covariance = transition[:2, :2] @ covariance @ transition[:2, :2].T + np.diag([0, 0.01])
-    np.testing.assert_allclose(history[-1].mean[:2], mean)
+    np.testing.assert_allclose(newest[:2], mean)
 
 
 def test_each_lap_improves_the_next_and_a_later_run_goes_on_from_there(arm, tmp_path):
