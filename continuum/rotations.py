@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 
 _LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3)[None])
-_LARGE = 4096  # terms: XLA hands a sum of so many to a library, which is slow on an axis of three
+LIBRARY_SIZE = 4096  # terms: XLA hands a sum of so many to a library, which is slow on a short axis
 
 
-def _summed(terms: Array, axis: int) -> Array:
+def summed(terms: Array, axis: int) -> Array:
     """Over an axis that is counted from the end."""
-    if terms.size < _LARGE:
+    if terms.size < LIBRARY_SIZE:
         return terms.sum(axis)
     first, *others = (
         terms[(..., index) + (slice(None),) * (-1 - axis)] for index in range(terms.shape[axis])
@@ -28,22 +28,22 @@ def _summed(terms: Array, axis: int) -> Array:
 
 def rotate(matrix: Array, vector: Array) -> Array:
     """matrix @ vector."""
-    return _summed(matrix * vector[..., None, :], -1)
+    return summed(matrix * vector[..., None, :], -1)
 
 
 def unrotate(matrix: Array, vector: Array) -> Array:
     """matrix.T @ vector."""
-    return _summed(matrix * vector[..., :, None], -2)
+    return summed(matrix * vector[..., :, None], -2)
 
 
 def dot(first: Array, second: Array) -> Array:
     """Of vectors along the last axis."""
-    return _summed(first * second, -1)
+    return summed(first * second, -1)
 
 
 def compose(first: Array, second: Array) -> Array:
     """first @ second."""
-    return _summed(first[..., :, :, None] * second[..., None, :, :], -2)
+    return summed(first[..., :, :, None] * second[..., None, :, :], -2)
 
 
 def apply_to_columns(matrix: Array, columns: Array | np.ndarray) -> Array:
@@ -55,7 +55,7 @@ def apply_to_columns(matrix: Array, columns: Array | np.ndarray) -> Array:
 
 def skew(vector: Array) -> Array:
     """The matrix that multiplies as `vector` x."""
-    return -_summed(vector[..., None, None, :] * _LEVI_CIVITA, -1)
+    return -summed(vector[..., None, None, :] * _LEVI_CIVITA, -1)
 
 
 def cross(first: Array, second: Array) -> Array:

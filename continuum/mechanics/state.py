@@ -33,7 +33,8 @@ class State(NamedTuple):
     motion: Motion
     drive: DriveState
     status: Array  # a Status: once not SOLVED, it stays so
-    cache: Any = ()  # what the integrator reuses from step to step
+    cache: Any = ()  # what the integrator remembers of earlier steps
+    matrix: Any = ()  # its iteration matrix, which only speeds a step up and so has no derivative
 
     @classmethod
     def at_rest(cls, q: Array, status: Array, drive: DriveState) -> "State":

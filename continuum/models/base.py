@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 import functools
+import math
+import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -20,14 +22,15 @@ from continuum.mechanics.drive import Drive
 from continuum.mechanics.loads import Load
 from continuum.mechanics.state import Motion, State, Status, require_solved
 from continuum.mechanics.structure import TIP, Stations, Structure
+from continuum.models.adjoint import integrate
 from continuum.models.continuation import Continuation
 from continuum.models.interpolation import interpolated, node_stations
 from continuum.models.stepping import (
+    DEFAULT_TOLERANCE,
     Dynamics,
     OneRunStepper,
     Stepper,
     choose_time_step,
-    integrate,
     split,
 )
 from continuum.poses import Backbone
@@ -38,6 +41,7 @@ from continuum.rod.modal import LinearModel
 STATIC = {"static": True}
 # A sensor's error or a finite difference may stray this share of the range without comment.
 _STRAY = 0.02
+_TIGHTEST, _LOOSEST = 1e-8, 0.1  # tolerances
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,6 +53,9 @@ class Model(abc.ABC):
     frame: Frame
     loads: tuple[Load, ...]
     structure: Structure = dataclasses.field(metadata=STATIC)
+    tolerance: Any = dataclasses.field(
+        default_factory=lambda: np.array(DEFAULT_TOLERANCE), kw_only=True
+    )
 
     @abc.abstractmethod
     def straight(self) -> np.ndarray:
@@ -121,6 +128,27 @@ class Model(abc.ABC):
         as_floats = jax.tree.map(lambda x: x if is_traced(x) else np.array(x, float), loads)
         return dataclasses.replace(self, loads=as_floats)
 
+    def with_tolerance(self, tolerance: float) -> Self:
+        """With this bound on the error of a time step, over the arm's length. More is quicker.
+
+        In free air the time step and the rod's resolution follow it.
+        """
+        if not isinstance(tolerance, numbers.Real) or not _TIGHTEST <= tolerance <= _LOOSEST:
+            raise InputError(
+                f"the tolerance must be a number from {_TIGHTEST:g} to {_LOOSEST:g}, not "
+                f"{tolerance!r}. The default is {DEFAULT_TOLERANCE:g}."
+            )
+        sizes = self._sizes_for(float(tolerance))
+        return dataclasses.replace(self, tolerance=np.array(tolerance, float), **sizes)
+
+    def _sizes_for(self, tolerance: float) -> dict[str, Any]:
+        doublings = self._coarseness(tolerance) - self._coarseness(self.tolerance)
+        return {"structure": self.structure._replace(time_step=self.time_step * 2.0**doublings)}
+
+    def _coarseness(self, tolerance: Any) -> int:
+        """How often a tolerance doubles the time step. The error goes as the step's square."""
+        return round(math.log(tolerance / DEFAULT_TOLERANCE, 4))
+
     @functools.cached_property
     def is_traced(self) -> bool:
         """Whether any of its numbers is under jit, vmap or grad."""
@@ -165,7 +193,8 @@ class Model(abc.ABC):
 
     def _sizes(self) -> dict[str, Any]:
         structure = self.structure.with_pieces(self.body.pieces)
-        time_step = min(structure.time_step, choose_time_step(self.body, self.arm_bounds))
+        usual = choose_time_step(self.body, self.arm_bounds)
+        time_step = min(structure.time_step, usual * 2.0 ** self._coarseness(self.tolerance))
         return {"structure": structure._replace(time_step=time_step)}
 
     def checked(self, pressures: ArrayLike, past_zero: float = _STRAY) -> Any:

@@ -26,7 +26,7 @@ from continuum.mechanics.state import State, Status
 from continuum.models.base import Model
 from continuum.models.in_scene import RodInScene
 from continuum.models.schedule import Schedule, schedule_for
-from continuum.models.stepping import CHUNK, AdaptiveState, Dynamics, _adaptive_steps, _rest
+from continuum.models.stepping import CHUNK, AdaptiveState, Dynamics, adaptive_steps, at_rest
 
 # The most lanes in a block, and the steps in a call. On a CPU, a call is long enough to hide the
 # time in Python, and short enough to stop at Ctrl-C.
@@ -213,7 +213,7 @@ _compiled = functools.partial(jax.jit, static_argnames="shared", compiler_option
 @_compiled
 def _start(dynamics: Dynamics, commands: Array, shared: bool) -> tuple[AdaptiveState, Array]:
     """Each lane at rest under its commands, and its marker."""
-    start, tips = jax.vmap(lane_by_lane(_rest), (None if shared else 0, 0))(dynamics, commands)
+    start, tips = jax.vmap(lane_by_lane(at_rest), (None if shared else 0, 0))(dynamics, commands)
     return start, jnp.where(start.state.status[:, None] == Status.SOLVED, tips, jnp.nan)
 
 
@@ -229,6 +229,6 @@ def _advance(
             return tips.at[row].set(jnp.where(state.status == Status.SOLVED, tip, jnp.nan))
 
         blank = jnp.full((len(table), 3), jnp.nan)
-        return _adaptive_steps(dynamics, last, table[:, 1:], table[:, 0], record, blank)
+        return adaptive_steps(dynamics, last, table[:, 1:], table[:, 0], record, blank)
 
     return jax.vmap(lane_by_lane(one), (None if shared else 0, 0, 0))(dynamics, last, table)

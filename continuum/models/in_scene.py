@@ -69,9 +69,6 @@ class RodInScene(Rod):
     """
 
     world: World
-    tolerance: Any = dataclasses.field(
-        default_factory=lambda: np.array(2e-4)
-    )  # see `with_tolerance`
     valid_force: float = dataclasses.field(default=np.inf, metadata=STATIC)  # a surrogate's [N]
     # Whether it starts from its vented pose in free air, as the unloaded arm is inside something.
     starts_sagged: bool = dataclasses.field(default=False, metadata=STATIC)
@@ -94,11 +91,9 @@ class RodInScene(Rod):
             starts_sagged=self.starts_sagged,
         )
 
-    def with_tolerance(self, tolerance: float) -> Self:
-        """With this bound on the error of a step, over the arm's length. More is quicker."""
-        if not 0 < tolerance < 1:
-            raise InputError(f"the tolerance must be between 0 and 1, not {tolerance}.")
-        return dataclasses.replace(self, tolerance=np.array(tolerance))
+    def _coarseness(self, tolerance: Any) -> int:
+        """Contact needs the rod's whole resolution, and impacts set the length of the steps."""
+        return 0
 
     @functools.cached_property
     def unsized(self) -> Self:

@@ -12,21 +12,22 @@ from numpy.typing import ArrayLike
 
 from continuum.interpreted import interpreted
 from continuum.mechanics.body import Frame
-from continuum.mechanics.drive import Drive
+from continuum.mechanics.drive import Drive, DriveState
 from continuum.mechanics.loads import Load, TipForce, force_on_straight_arm, live_loads, stations_of
 from continuum.mechanics.state import State, Status, require_solved
 from continuum.mechanics.structure import Stations
 from continuum.models.base import STATIC, Model
 from continuum.models.continuation import Corrected, Tangent
-from continuum.models.stepping import Dynamics
+from continuum.models.stepping import DEFAULT_TOLERANCE, Dynamics
 from continuum.precision import in_float64, jit64
 from continuum.rod import statics
-from continuum.rod.dynamics import GAMMA, no_iteration_matrix, sdirk2_step
+from continuum.rod.dynamics import GAMMA, repeated_step, sdirk2_step
 from continuum.rod.equations import Equations, equations_of, loaded
 from continuum.rod.grid import Resolution, grid, low_order_coordinates
+from continuum.rod.iteration_matrix import IterationMatrix, iteration_matrix, no_iteration_matrix
 from continuum.rod.learned import Weights
 from continuum.rod.modal import LinearModel, ReducedRod
-from continuum.rod.resolution import choose_resolution
+from continuum.rod.resolution import choose_resolution, refined
 from continuum.rotations import compose, skew
 
 
@@ -51,9 +52,18 @@ class Rod(Model):
         force = force_on_straight_arm(self.loads, self.frame, self.body.pieces)
         least = [0] * len(self.resolution)
         needed = choose_resolution(self.body, self.arm_bounds, force, 0, least)
+        needed = refined(needed, self._added_terms(self.tolerance))
         pairs = zip(self.resolution, needed, strict=True)
         resolution = tuple(Resolution._make(map(max, now, wanted)) for now, wanted in pairs)
         return super()._sizes() | {"resolution": resolution}
+
+    def _sizes_for(self, tolerance: float) -> dict[str, Any]:
+        terms = self._added_terms(tolerance) - self._added_terms(self.tolerance)
+        return super()._sizes_for(tolerance) | {"resolution": refined(self.resolution, terms)}
+
+    def _added_terms(self, tolerance: Any) -> int:
+        """A term makes the rod about as much more accurate as a quarter of the time step does."""
+        return max(int(-self._coarseness(tolerance) / 2), -1)
 
     def equations(self, stations: Stations = ()) -> Equations:
         """On a grid that has nodes at these stations."""
@@ -77,7 +87,8 @@ class Rod(Model):
 
     def dynamics(self) -> Dynamics:
         rod = self.equations()
-        return _Dynamics(rod, self.drive, self.frame, statics.precompute(rod, straight=True))
+        known, slack = statics.precompute(rod, straight=True), self.tolerance / DEFAULT_TOLERANCE
+        return _Dynamics(rod, self.drive, self.frame, known, slack)
 
     def continuation(self, stations: Stations) -> "_Continuation":
         return _Continuation(self.equations(stations))
@@ -133,6 +144,7 @@ class _Dynamics(NamedTuple):
     drive: Drive
     frame: Frame
     known: statics.Precomputed
+    slack: Array  # the factor on the errors that a step is allowed
 
     @property
     def usual_parts(self) -> int:
@@ -152,16 +164,43 @@ class _Dynamics(NamedTuple):
         known = self.known if rod is self.rod else None
         q, status = statics.equilibrium(rod, effective, straight, known)
         state = State.at_rest(q, status, self.drive.rest(pressures))
-        return state._replace(cache=no_iteration_matrix(rod, pressures))
+        return state._replace(matrix=no_iteration_matrix(rod))
+
+    def has_matrix(self, state: State, dt: Array) -> Array:
+        return state.matrix.holds(state.motion, GAMMA * dt)
+
+    def with_matrix(self, state: State, commands: Array, dt: Array) -> State:
+        rod, pressures = self.under(commands)
+
+        def renewed() -> IterationMatrix:
+            effective = self._driven(state.drive, pressures, dt)[1].mean(0)
+            return iteration_matrix(rod, state.motion, effective, GAMMA * dt)
+
+        matrix = jax.lax.cond(self.has_matrix(state, dt), lambda: state.matrix, renewed)
+        return state._replace(matrix=matrix)
 
     def advance(self, state: State, commands: Array, dt: Array) -> State:
         rod, pressures = self.under(commands)
-        _, early = self.drive.step(state.drive, pressures, GAMMA * dt)
-        drive, late = self.drive.step(state.drive, pressures, dt)
-        stages = jnp.stack([early, late])
-        motion, cache, accurate = sdirk2_step(rod, state.motion, state.cache, stages, dt)
+        drive, stages = self._driven(state.drive, pressures, dt)
+        motion, matrix, accurate = sdirk2_step(
+            rod, state.motion, state.matrix, stages, dt, self.slack
+        )
         failed = (state.status == Status.SOLVED) & ~accurate
-        return State(motion, drive, jnp.where(failed, Status.STEP_TOO_LONG, state.status), cache)
+        status = jnp.where(failed, Status.STEP_TOO_LONG, state.status)
+        return State(motion, drive, status, matrix=matrix)
+
+    def repeat(self, state: State, after: State, commands: Array, dt: Array) -> State:
+        rod, pressures = self.under(commands)
+        drive, stages = self._driven(state.drive, pressures, dt)
+        motion = repeated_step(rod, state.motion, after.motion, stages, dt)
+        return after._replace(motion=motion, drive=drive)
+
+    def _driven(self, drive: DriveState, pressures: Array, dt: Array) -> tuple[DriveState, Array]:
+        """The drive after a step, and the effective pressures (2, C) at its two stages."""
+        drives, stages = jax.vmap(self.drive.step, (None, None, 0))(
+            drive, pressures, dt * np.array([GAMMA, 1.0])
+        )
+        return jax.tree.map(lambda leaf: leaf[1], drives), stages
 
     def marker(self, shape: Array) -> Array:
         at = self.rod.kinematics(shape)

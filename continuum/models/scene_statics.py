@@ -7,7 +7,6 @@ which it halves where much happens, and differentiates.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,7 +16,7 @@ from continuum.contact.bodies import Bodies, Loads
 from continuum.contact.memory import Memory, station_forces
 from continuum.contact.step import Step
 from continuum.mechanics.state import State, Status
-from continuum.models.stepping import integrate, run_steps
+from continuum.models.adjoint import integrate
 from continuum.rod import statics
 
 _WEIGHT_STEPS, _PRESSURE_STEPS = 4, 20
@@ -122,11 +121,5 @@ def _schedule() -> tuple[Array, Array]:
     return jnp.zeros((count, 0)), jnp.ones(count)
 
 
-@jax.custom_jvp
 def _follow(steps: Any, start: State) -> State:
-    return run_steps(steps, start, *_schedule())
-
-
-@_follow.defjvp
-def _follow_jvp(primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda steps, start: integrate(steps, start, *_schedule())[0], primals, tangents)
+    return integrate(steps, start, *_schedule())[0]

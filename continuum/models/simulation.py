@@ -19,12 +19,13 @@ from continuum.files.log import NOISE_PAST_ZERO
 from continuum.lanes import lane_by_lane
 from continuum.mechanics.loads import TipForce, dead_tip_force
 from continuum.mechanics.state import Status, require_solved, warn_of_failures
+from continuum.models.adjoint import integrate
 from continuum.models.base import Model
 from continuum.models.batches import Lanes, Runner
 from continuum.models.build import model as build_model
 from continuum.models.in_scene import RodInScene, Snapshot
 from continuum.models.schedule import Schedule, check_times, schedule_for
-from continuum.models.stepping import CHUNK, Dynamics, Stepper, integrate
+from continuum.models.stepping import CHUNK, Dynamics, Stepper
 from continuum.precision import in_float64, is_traced
 
 _BETWEEN_REPORTS = 8 * CHUNK

@@ -6,7 +6,7 @@ So every part is a power of two of the step that was asked for, and ends where t
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from continuum.bounds import Bounds
-from continuum.compiled import Packed
+from continuum.compiled import Packed, as_one_kernel
 from continuum.errors import InputError
 from continuum.interpreted import interpreted
 from continuum.mechanics.actuation import stiffened
@@ -22,7 +22,8 @@ from continuum.mechanics.body import Body
 from continuum.mechanics.state import MOST_TRACED_STEPS, State, Status, require_solved
 from continuum.precision import is_traced
 
-CHUNK = 32  # steps a call: one compiled length serves every program and every rig
+DEFAULT_TOLERANCE = 2e-4  # see `Model.with_tolerance`
+CHUNK = 128  # steps a call: one compiled length serves every program and every rig
 MOST_STEPS = 20_000_000
 _FINEST = 2**14  # the most parts that a step is split into: a thin tip cracks like a whip
 _JOIN_AFTER = 6  # parts that must pass in a row
@@ -53,6 +54,20 @@ class Dynamics(Protocol):
 
     def marker(self, shape: Array) -> Array:
         """(3,): the tracked marker in the world frame [m]."""
+
+
+@runtime_checkable
+class KeepsMatrix(Dynamics, Protocol):
+    """Dynamics whose state holds an iteration matrix, which serves many steps."""
+
+    def has_matrix(self, state: State, dt: Array) -> Array:
+        """Whether the state's matrix will do for `advance`."""
+
+    def with_matrix(self, state: State, commands: Array, dt: Array) -> State:
+        """The state with a matrix that will do."""
+
+    def repeat(self, state: State, after: State, commands: Array, dt: Array) -> State:
+        """As `advance` to the known state `after`, but differentiable, and with no matrix."""
 
 
 class AdaptiveState(NamedTuple):
@@ -105,7 +120,7 @@ class Stepper:
 
     def rest(self, commands: np.ndarray) -> tuple[AdaptiveState, np.ndarray]:
         """After holding the commands of a `Dynamics` for ever, and the marker there [m]."""
-        start, tip = self._compiled(_rest, commands)(commands)
+        start, tip = self._compiled(at_rest, commands)(commands)
         return require_solved(start, start.state.status), tip
 
     def run(self, last: AdaptiveState, commands: np.ndarray, steps: np.ndarray) -> Steps:
@@ -132,7 +147,7 @@ class OneRunStepper(Stepper):
 
 
 _interpreted_dynamics = interpreted(lambda model: model.dynamics())
-_interpreted_rest = interpreted(lambda dynamics, commands: _rest(dynamics, commands))
+_interpreted_rest = interpreted(lambda dynamics, commands: at_rest(dynamics, commands))
 
 
 def split(dt: Any, longest: float) -> tuple[Any, Any]:
@@ -148,58 +163,17 @@ def split(dt: Any, longest: float) -> tuple[Any, Any]:
     return np.full(count, dt / count), True
 
 
-def integrate(model: Dynamics, start: State, commands: Array, steps: Array) -> tuple[State, Array]:
-    """As `Stepper.run`, but differentiable: the last state, and the marker at first and after each.
-
-    A loop of varying length has no reverse derivative. So one pass finds how the steps are split,
-    and a second, which is differentiated, repeats it.
-    """
-    tip, room = model.marker(start.motion.shape), model.usual_parts * (len(steps) + 32)
-    if not len(steps):
-        return start, tip[None]
-
-    def record(schedule: Any, row: Array, share: Array, _: State, accepted: Array) -> Any:
-        count, rows, shares = schedule
-        return count + accepted, rows.at[count].set(row), shares.at[count].set(share)
-
-    blank = jnp.array(0), jnp.full(room, len(steps)), jnp.ones(room)
-    fixed = jax.lax.stop_gradient((model, _whole_steps(start), commands, steps))
-    end, (count, rows, shares) = _adaptive_steps(*fixed, record, blank)
-
-    @jax.checkpoint
-    def repeat(state: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
-        row, share = inputs
-
-        def move() -> tuple[State, Array]:
-            after = model.advance(state, commands[row], share * steps[row])
-            return after, model.marker(after.motion.shape)
-
-        return jax.lax.cond(row < len(steps), move, lambda: (state, tip))
-
-    last, tips = jax.lax.scan(repeat, start, (rows, shares))
-    ends = jnp.searchsorted(rows, jnp.arange(len(steps)), side="right", method="sort") - 1
-    status = jnp.where(count > room, Status.STEP_TOO_LONG, end.state.status)
-    return last._replace(status=status), jnp.vstack([tip, tips[ends]])
-
-
-def run_steps(model: Dynamics, start: State, commands: Array, steps: Array) -> State:
-    """As `integrate`, in half the time: the last state alone, with no derivatives."""
-    return _adaptive_steps(model, _whole_steps(start), commands, steps, lambda *_: None, None)[
-        0
-    ].state
-
-
-def _whole_steps(state: State) -> AdaptiveState:
+def whole_steps(state: State) -> AdaptiveState:
     return AdaptiveState(state, jnp.array(_FINEST), jnp.array(0))
 
 
-def _rest(model: Dynamics, commands: Array) -> tuple[AdaptiveState, Array]:
+def at_rest(model: Dynamics, commands: Array) -> tuple[AdaptiveState, Array]:
     state = model.start(commands)
-    return _whole_steps(state), model.marker(state.motion.shape)
+    return whole_steps(state), model.marker(state.motion.shape)
 
 
 def _tip(model: Dynamics, pressures: Array) -> Array:
-    start, tip = _rest(model, pressures)
+    start, tip = at_rest(model, pressures)
     return jnp.where(start.state.status == Status.SOLVED, tip, jnp.nan)
 
 
@@ -210,10 +184,10 @@ def _steps(model: Dynamics, last: AdaptiveState, table: Array) -> tuple[Adaptive
         return rows.at[row].set(jnp.append(model.marker(state.motion.shape), state.motion.shape))
 
     blank = jnp.zeros((CHUNK, 3 + last.state.motion.shape.size))
-    return _adaptive_steps(model, last, table[:, 1:], table[:, 0], record, blank)
+    return adaptive_steps(model, last, table[:, 1:], table[:, 0], record, blank)
 
 
-def _adaptive_steps(
+def adaptive_steps(
     model: Dynamics,
     start: AdaptiveState,
     commands: Array,
@@ -229,14 +203,32 @@ def _adaptive_steps(
         row, share = done // _FINEST, part / _FINEST
         after = model.advance(state, commands[row], share * steps[row])
         accepted = (after.status != Status.STEP_TOO_LONG) | (part == 1)
-        state = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), after, state)
+        pair = (each._replace(matrix=()) for each in (after, state))
+        state = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), *pair)
+        state = state._replace(matrix=after.matrix)
         done += accepted * part
         join = accepted & (passed >= _JOIN_AFTER) & (part < _FINEST) & (done % (2 * part) == 0)
-        part = jnp.select([join, accepted], [2 * part, part], part // 2)
+        part = jnp.where(join, 2 * part, jnp.where(accepted, part, part // 2))
         passed = jnp.where(accepted & ~join, passed + 1, 0)
         return done, AdaptiveState(state, part, passed), record(so_far, row, share, after, accepted)
 
     def unfinished(carry: tuple[Array, AdaptiveState, Record]) -> Array:
         return (carry[0] < total) & (carry[1].state.status == Status.SOLVED)
 
-    return jax.lax.while_loop(unfinished, attempt, (jnp.array(0), start, blank))[1:]
+    if not isinstance(model, KeepsMatrix):
+        return jax.lax.while_loop(unfinished, attempt, (jnp.array(0), start, blank))[1:]
+
+    def next_step(done: Array, last: AdaptiveState) -> tuple[Array, Array]:
+        return commands[done // _FINEST], last.part / _FINEST * steps[done // _FINEST]
+
+    def matrix_holds(carry: tuple[Array, AdaptiveState, Record]) -> Array:
+        return unfinished(carry) & model.has_matrix(carry[1].state, next_step(*carry[:2])[1])
+
+    # Factorising calls LAPACK, so it stays outside the loop that runs as one kernel.
+    def stretch(carry: tuple[Array, AdaptiveState, Record]) -> tuple[Array, AdaptiveState, Record]:
+        done, last, so_far = carry
+        last = last._replace(state=model.with_matrix(last.state, *next_step(done, last)))
+        loop = as_one_kernel(lambda carry: jax.lax.while_loop(matrix_holds, attempt, carry))
+        return loop((done, last, so_far))
+
+    return jax.lax.while_loop(unfinished, stretch, (jnp.array(0), start, blank))[1:]

@@ -27,19 +27,19 @@ from continuum.mechanics.state import Motion
 from continuum.rod.factorisation import Cholesky, Factor, Inverse
 from continuum.rod.grid import Grid
 from continuum.rod.learned import LearnedLaw, Weights, learned_law
-from continuum.rotations import (
+from continuum.rod.node_vectors import (
     accumulate,
-    apply_to_columns,
-    compose,
     cross,
-    exp,
+    magnus_step,
+    nodes_first,
+    nodes_last,
     rotate,
-    skew,
+    stored,
     unrotate,
 )
+from continuum.rotations import LIBRARY_SIZE, apply_to_columns, compose, skew
 
 _AXIS = np.array([0.0, 0.0, 1.0])
-_FEW_NODES = 32  # up to this many, a library call costs more than the sums
 
 
 class Kinematics(NamedTuple):
@@ -58,7 +58,7 @@ class Equations(NamedTuple):
     grid: Grid
     scale: Array  # (N, 6): from the grid's strains, for unit length, to the real ones
     ds: Array  # (N,): quadrature weights [m]
-    integral: Array  # (N, N): integrates from the base to each node [m]
+    length: Array  # (N,) of the piece that each node is in [m]
     law: SectionLaw
     learned: LearnedLaw | None  # what a surrogate adds to it
     viscosity: Array  # (N, 6, 6): stress for a strain rate
@@ -77,50 +77,70 @@ class Equations(NamedTuple):
         return self.grid.basis.shape[-1]
 
     @property
+    def integral(self) -> Array:
+        """(N, N): integrates from the base to each node [m]."""
+        return self.grid.integral * self.length
+
+    @property
     def stiffens_with_pressure(self) -> bool:
         """Whether K depends on the pressures at a given q."""
         return self.learned is not None or bool(self.actuations)
 
     def strain(self, q: Array) -> Array:
         """(N, 6): B q."""
-        return self.scale * self.grid.strains(q)
+        return self._strain(q).T
 
     def kinematics(self, q: Array) -> Kinematics:
-        strain = self.strain(q)
-        rotation = accumulate(magnus_step(*self.grid.steps(q[: self.grid.turns.shape[-1]])))
-        tangent = rotate(rotation, strain[:, 3:] + _AXIS)
-        return Kinematics(q, strain, rotation, tangent, rotate(rotation, self.centroid))
+        strain, curvatures = self._strain(q), self.grid.table(q)[:3]
+        rotation = accumulate(magnus_step(*(step(curvatures) for step in self.grid.steps)))
+        tangent = rotate(rotation, strain[3:] + _AXIS[:, None])
+        eccentricity = rotate(rotation, self.centroid.T)
+        return Kinematics(q, *map(nodes_first, (strain, rotation, tangent, eccentricity)))
 
     def positions(self, at: Kinematics) -> Array:
         """(N, 3) of the axis [m]."""
-        return _integrate(self.integral, at.tangent)
+        return self._from_base(at.tangent.T).T
 
-    def response(self, strain: Array, pressures: Array) -> Response:
-        """The elastic stress less that of the actuators."""
+    def piston_stress(self, pressures: Array) -> Array:
+        """(N, 6). It does not depend on q."""
+        if self.pistons.size >= LIBRARY_SIZE:
+            return self.pistons @ pressures
+        return (self.pistons * pressures).sum(-1)
+
+    def response(self, strain: Array, pressures: Array, pushed: Array | None = None) -> Response:
+        """The elastic stress less that of the actuators. `pushed` is `piston_stress`, if known."""
         stress, by_strain = self.law.response(strain)
-        parts = [Response(stress - self.pistons @ pressures, by_strain, -self.pistons)]
+        stress -= self.piston_stress(pressures) if pushed is None else pushed
+        parts = [Response(stress, by_strain, -self.pistons)]
         strain = strain - self.law.rest_strain
         parts += [actuation.response(strain, pressures) for actuation in self.actuations]
         if self.learned is not None:
             parts.append(Response._make(self.learned.response(self.grid, strain, pressures)))
         return Response._make(functools.reduce(jnp.add, each) for each in zip(*parts, strict=True))
 
-    def residual(self, at: Kinematics, pressures: Array, motion: Motion | None = None) -> Array:
+    def residual(
+        self,
+        at: Kinematics,
+        pressures: Array,
+        motion: Motion | None = None,
+        pushed: Array | None = None,
+    ) -> Array:
         """(Q,): r, which is zero where the rod obeys its equations. Without `motion`, at rest."""
-        stress = self.response(at.strain, pressures).stress
-        force, torque = self.dead_load, jnp.zeros_like(self.dead_load)
+        stress = self.response(at.strain, pressures, pushed).stress.T
+        force = self.dead_load.T
+        torque = jnp.zeros_like(force)
         if motion is not None:
-            rate = self.strain(motion.velocity)
-            stress += rotate(self.viscosity, rate)
-            inertial, torque = self._inertial(at, rate, self.strain(motion.acceleration))
+            rate = self._strain(motion.velocity)
+            stress += rotate(nodes_last(self.viscosity), rate)
+            inertial, torque = self._inertial(at, rate, self._strain(motion.acceleration))
             force += inertial
         if self.live is not None:
             force, torque = map(jnp.add, (force, torque), self._live_load(at))
-        return self.work(self.ds[:, None] * stress - self._carried_locally(at, force, torque))
+        return self.work((self.ds * stress - self._carried_locally(at, force, torque)).T)
 
     def work(self, stress: Array) -> Array:
         """(Q,): B^T on (N, 6) stresses, which have been multiplied by `ds`."""
-        return self.grid.works((self.scale * stress).ravel())
+        return self.grid.coordinates(self.grid.series.transposed(stored(self.scale.T * stress.T)))
 
     def project(self, moduli: Array) -> Array:
         """(Q, Q): the integral of B^T moduli B, from (N, 6, 6) moduli."""
@@ -159,7 +179,8 @@ class Equations(NamedTuple):
 
     def geometric_terms(self, at: Kinematics) -> tuple[Array, Array, Array]:
         """Of the dead loads: the couple for a node's turn (N, 3, 3), and the moment and force."""
-        moment, force = self._carried(at, self.dead_load, jnp.zeros_like(self.dead_load))
+        dead = self.dead_load.T
+        moment, force = (part.T for part in self._carried(at, dead, jnp.zeros_like(dead)))
         couple = compose(skew(force), skew(at.tangent))
         return couple + compose(skew(self.dead_load), skew(at.eccentricity)), moment, force
 
@@ -168,7 +189,7 @@ class Equations(NamedTuple):
 
         def generalised_force(q: Array) -> Array:
             moved = self.kinematics(q)
-            return self.work(self._carried_locally(moved, *self._live_load(moved)))
+            return self.work(self._carried_locally(moved, *self._live_load(moved)).T)
 
         return -jax.jacfwd(generalised_force)(at.q)
 
@@ -187,7 +208,7 @@ class Equations(NamedTuple):
         """(Q, Q): M."""
         moving, turning = self.jacobians(at, np.arange(len(self.mass)))
         moving -= apply_to_columns(skew(at.eccentricity), turning)
-        count = self.grid.turns.shape[-1]
+        count = self.grid.turning
         spinning = apply_to_columns(at.rotation.swapaxes(1, 2), turning[..., :count])
         spin = _contract(spinning, apply_to_columns(self.inertia, spinning))
         spin = jnp.pad(spin, (0, moving.shape[2] - count))
@@ -197,60 +218,62 @@ class Equations(NamedTuple):
         """(Q, Q): C."""
         return self.project(self.viscosity)
 
-    def _live_load(self, at: Kinematics) -> tuple[Array, Array]:
-        """Force and torque (N, 3) at each node's centroid."""
-        assert self.live is not None
-        nodes, none = self.grid.load_nodes, jnp.zeros_like(self.dead_load)
-        force, moment = wrenches(*self.live, self.positions(at)[nodes], at.rotation[nodes])
-        force = none.at[nodes].add(force)
-        return force, none.at[nodes].add(moment) - cross(at.eccentricity, force)
-
-    def _carried(self, at: Kinematics, force: Array, torque: Array) -> tuple[Array, Array]:
-        """The moment and force on each section from the loads beyond it, times `ds`."""
-        beyond = _integrate(self.integral.T, force)
-        torque += cross(at.tangent, beyond) + cross(at.eccentricity, force)
-        return _integrate(self.integral.T, torque), beyond
-
-    def _carried_locally(self, at: Kinematics, force: Array, torque: Array) -> Array:
-        """(N, 6): the same in each section's own frame, where it is a stress."""
-        return jnp.hstack(
-            [unrotate(at.rotation, part) for part in self._carried(at, force, torque)]
-        )
-
     def variations(self, at: Kinematics) -> tuple[Array, Array, Array]:
         """How coordinates change curvature (N, 3, R), shear and stretch (N, 3, Q - R), and turn."""
-        basis, count = self.grid.basis, self.grid.turns.shape[-1]
+        basis, count = self.grid.basis, self.grid.turning
         bending = apply_to_columns(at.rotation * self.scale[:, None, :3], basis[:, :3, :count])
         sliding = apply_to_columns(at.rotation, basis[:, 3:, count:])
         return bending, sliding, jnp.tensordot(self.integral, bending, 1)
 
+    # From here on, the nodes lie along the last axis, as in node_vectors.py.
+
+    def _strain(self, q: Array) -> Array:
+        return stored(self.scale.T * self.grid.series(self.grid.table(q)))
+
+    def _from_base(self, values: Array) -> Array:
+        """The integral from the base to each node."""
+        return self.grid.from_base(stored(self.length * values))
+
+    def _from_tip(self, values: Array) -> Array:
+        """Its transpose: the sum of what lies beyond each node, times `ds`."""
+        return stored(self.length * self.grid.from_base.transposed(stored(values)))
+
+    def _live_load(self, at: Kinematics) -> tuple[Array, Array]:
+        """Force and torque at each node's centroid."""
+        assert self.live is not None
+        nodes, none = self.grid.load_nodes, jnp.zeros_like(self.dead_load)
+        force, moment = wrenches(*self.live, self.positions(at)[nodes], at.rotation[nodes])
+        force = none.at[nodes].add(force).T
+        return force, none.at[nodes].add(moment).T - cross(at.eccentricity.T, force)
+
+    def _carried(self, at: Kinematics, force: Array, torque: Array) -> tuple[Array, Array]:
+        """The moment and force on each section from the loads beyond it, times `ds`."""
+        beyond = self._from_tip(force)
+        torque += cross(at.tangent.T, beyond) + cross(at.eccentricity.T, force)
+        return self._from_tip(torque), beyond
+
+    def _carried_locally(self, at: Kinematics, force: Array, torque: Array) -> Array:
+        """(6, N): the same in each section's own frame, where it is a stress."""
+        rotation = nodes_last(at.rotation)
+        return jnp.vstack([unrotate(rotation, part) for part in self._carried(at, force, torque)])
+
     def _inertial(self, at: Kinematics, rate: Array, change: Array) -> tuple[Array, Array]:
         """D'Alembert's force and torque on each node, from the strains' first two rates."""
-        rotation = at.rotation
-        bending, sliding = rotate(rotation, rate[:, :3]), rotate(rotation, rate[:, 3:])
-        omega = _integrate(self.integral, bending)
-        alpha = _integrate(self.integral, rotate(rotation, change[:, :3]) + cross(omega, bending))
-        # On a vector that turns with the section, this gives its second derivative in time.
-        second = skew(alpha) + compose(skew(omega), skew(omega))
-        along = (
-            rotate(second, at.tangent) + 2 * cross(omega, sliding) + rotate(rotation, change[:, 3:])
-        )
-        acceleration = rotate(second, at.eccentricity) + _integrate(self.integral, along)
-        inertia = compose(compose(rotation, self.inertia), rotation.swapaxes(1, 2))
-        torque = rotate(inertia, alpha) + cross(omega, rotate(inertia, omega))
-        return -self.mass[:, None] * acceleration, -torque
+        rotation, tangent, eccentricity = map(nodes_last, at[2:])
+        bending, sliding = rotate(rotation, rate[:3]), rotate(rotation, rate[3:])
+        omega = self._from_base(bending)
+        alpha = self._from_base(rotate(rotation, change[:3]) + cross(omega, bending))
 
+        def swung(vector: Array, slip: Array | float = 0.0) -> Array:
+            """The acceleration of a vector that turns with the section, with Coriolis' term."""
+            return cross(alpha, vector) + cross(omega, cross(omega, vector) + 2 * slip)
 
-def magnus_step(early: Array, late: Array) -> Array:
-    """(n, 3, 3): the turn over a step, from the curvature at its Gauss points times its length."""
-    return exp((early + late) / 2 + np.sqrt(3) / 12 * cross(early, late))
-
-
-def _integrate(weights: Array, vectors: Array) -> Array:
-    """(N, N) times (N, 3)."""
-    if len(weights) > _FEW_NODES:
-        return weights @ vectors
-    return (weights[:, :, None] * vectors).sum(1)
+        along = swung(tangent, sliding) + rotate(rotation, change[3:])
+        acceleration = self._from_base(along) + swung(eccentricity)
+        # Euler's equations, in the section's frame.
+        inertia, spin = nodes_last(self.inertia), unrotate(rotation, omega)
+        torque = rotate(inertia, unrotate(rotation, alpha)) + cross(spin, rotate(inertia, spin))
+        return -self.mass * acceleration, -rotate(rotation, torque)
 
 
 def _contract(first: Array, second: Array) -> Array:
@@ -292,7 +315,7 @@ def equations_of(
         grid=grid,
         scale=scale,
         ds=ds,
-        integral=grid.integral * length,
+        length=length,
         law=law,
         learned=learned,
         viscosity=body.retardation[segment, None, None] * moduli,

@@ -19,8 +19,8 @@ from jax import Array
 from numpy.polynomial import legendre
 
 from continuum.mechanics.structure import Stations
-
-_SMALL = 20_000  # entries of a matrix that is quicker to multiply whole
+from continuum.rod.node_vectors import stored
+from continuum.rod.operators import BlockDiagonal, Integral, by_block, picked
 
 
 def gauss(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,20 +33,6 @@ def partial_weights(points: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """(ends, points): integrates the polynomial through values at `points`, from 0 to each end."""
     interpolants = np.linalg.inv(legendre.legvander(2 * points - 1, len(points) - 1))
     return legendre.legval(2 * ends - 1, legendre.legint(interpolants, lbnd=-1)).T / 2
-
-
-class Sparse:
-    """A matrix (..., k) that is mostly zeros, to be applied to a vector (k,)."""
-
-    def __init__(self, matrix: np.ndarray) -> None:
-        most = (matrix != 0).sum(-1).max()
-        self._matrix, self._columns = matrix, np.argsort(matrix == 0, kind="stable")[..., :most]
-
-    def __call__(self, vector: Array) -> Array:
-        if self._matrix.size < _SMALL:
-            return self._matrix @ vector
-        entries = np.take_along_axis(self._matrix, self._columns, axis=-1)
-        return (entries * jnp.asarray(vector)[self._columns]).sum(-1)
 
 
 class Element(NamedTuple):
@@ -81,12 +67,14 @@ class Grid:
     weight: np.ndarray  # (N,) quadrature weights; zero at nodes that only mark a place
     integral: np.ndarray  # (N, N): integrates from the base to each node
     basis: np.ndarray  # (N, 6, Q): strains at the nodes
-    turns: np.ndarray  # (2, N, 3, R): curvature at two Gauss points before each node, times the gap
+    turning: int  # R
     stations: np.ndarray  # the node at each station
     load_nodes: np.ndarray  # the same for the stations of the live loads
     # A coordinate is one term of one strain in one segment. So values at the nodes are projected
     # by summing them with each term, or each product of two, and then picking out the entries.
-    terms: np.ndarray  # (terms, N)
+    terms: np.ndarray  # (terms, N): every element's first, then its second... or zeros for padding
+    turns: np.ndarray  # (2, terms, N): each at two Gauss points before a node, times the gap
+    term_segments: np.ndarray  # (terms,)
     rows: np.ndarray  # (Q,): into a flattened (terms, 6)
     products: np.ndarray  # (products, N)
     entries: np.ndarray  # (Q, Q): into a flattened (products, 6, 6)
@@ -95,7 +83,9 @@ class Grid:
     # The same by segment, each padded to the most nodes P and coordinates n by repeating its last.
     nodes: np.ndarray  # (segments, P)
     real_nodes: np.ndarray  # (segments, P): false for the padding
-    members: np.ndarray  # (segments, n): its coordinates
+    members: (
+        np.ndarray
+    )  # (segments, n): its coordinates, of which the first six are its mean strains
     among_members: np.ndarray  # (Q,): each coordinate's place in that, flattened
     own_basis: np.ndarray  # (segments, P, 6, n): `basis`, and zero for the padding
 
@@ -104,20 +94,31 @@ class Grid:
         """(N,): true at the last node."""
         return np.arange(len(self.piece)) == len(self.piece) - 1
 
-    @functools.cached_property
-    def strains(self) -> Sparse:
-        """B."""
-        return Sparse(self.basis)
+    def table(self, q: Array) -> Array:
+        """(Q,) -> (6, terms): each strain's coefficient of each term, or zero where it has none."""
+        places = np.full(6 * len(self.terms), len(self.rows))
+        places[self.rows] = np.arange(len(self.rows))
+        return stored(picked(jnp.append(q, 0.0), places.reshape(-1, 6).T))
+
+    def coordinates(self, table: Array) -> Array:
+        """The inverse of `table`."""
+        term, part = np.divmod(self.rows, 6)
+        return picked(table.ravel(), part * len(self.terms) + term)
 
     @functools.cached_property
-    def works(self) -> Sparse:
-        """B^T."""
-        return Sparse(self.basis.reshape(-1, self.basis.shape[-1]).T)
+    def series(self) -> BlockDiagonal:
+        """Sums a `table` at the nodes. Its transpose projects values at the nodes on the terms."""
+        return BlockDiagonal(self.terms, self.term_segments, self.piece // 2)
 
     @functools.cached_property
-    def steps(self) -> Sparse:
-        """The two terms of each Magnus step."""
-        return Sparse(self.turns)
+    def steps(self) -> tuple[BlockDiagonal, ...]:
+        """The two terms of each Magnus step, from the curvatures' rows of a `table`."""
+        return tuple(BlockDiagonal(m, self.term_segments, self.piece // 2) for m in self.turns)
+
+    @functools.cached_property
+    def from_base(self) -> Integral:
+        """`integral`, on values at the nodes that have been multiplied by their pieces' lengths."""
+        return Integral(self.integral, self.weight, self.piece // 2)
 
 
 @functools.lru_cache(maxsize=64)
@@ -152,9 +153,13 @@ def grid(
     carriers = np.array([np.resize(each, max(map(len, inside))) for each in inside])
     among_gauss = np.zeros(len(nodes), dtype=int)
     among_gauss[carriers.ravel()] = np.arange(carriers.size)
-    basis = _basis(resolution, piece, fraction)
-    terms, rows, products, entries = _tables(coordinates, basis.sum(1).T)
-    (own_nodes, real_nodes), (members, real) = _by_segment(piece // 2), _by_segment(coordinates[0])
+    homes = [index // 2 for index, _ in spans if index % 2 == 0]  # each element's segment
+    terms, own = _terms(resolution, piece, fraction), coordinates[2] * len(homes) + coordinates[3]
+    basis = terms[own].T[:, None] * np.eye(6)[:, coordinates[1]]
+    products, entries = _products(coordinates, terms, own)
+    (own_nodes, real_nodes), (members, real) = by_block(piece // 2), by_block(coordinates[0])
+    means_first = np.argsort((coordinates[2, members] > 0) | ~real, axis=1, kind="stable")
+    members = np.take_along_axis(members, means_first, axis=1)
     own_basis = basis[own_nodes[..., None, None], np.arange(6)[:, None], members[:, None, None]]
     return Grid(
         piece=piece,
@@ -162,11 +167,13 @@ def grid(
         weight=weight,
         integral=integral,
         basis=basis,
-        turns=magnus_terms(resolution, piece, previous, fraction),
+        turning=int((coordinates[1] < 3).sum()),
         stations=at_stations[: len(stations)],
         load_nodes=at_stations[len(stations) :],
         terms=terms,
-        rows=rows,
+        turns=magnus_terms(resolution, piece, previous, fraction),
+        term_segments=np.resize(homes, len(terms)),
+        rows=6 * own + coordinates[1],
         products=products,
         entries=entries,
         gauss=carriers,
@@ -183,9 +190,8 @@ def magnus_terms(
     resolution: tuple[Resolution, ...], piece: np.ndarray, begin: np.ndarray, end: np.ndarray
 ) -> np.ndarray:
     """As `Grid.turns`, for steps between these (n,) fractions of these pieces."""
-    turning, gap = _coordinates(resolution)[1] < 3, end - begin
-    curvatures = [_basis(resolution, piece, begin + at * gap)[:, :3, turning] for at in gauss(2)[0]]
-    return np.array(curvatures) * gap[:, None, None]
+    gap = end - begin
+    return np.array([_terms(resolution, piece, begin + at * gap) for at in gauss(2)[0]]) * gap
 
 
 def _spans(resolution: tuple[Resolution, ...]) -> list[tuple[int, Element]]:
@@ -197,14 +203,6 @@ def _spans(resolution: tuple[Resolution, ...]) -> list[tuple[int, Element]]:
 
 def _gauss_points(span: Element) -> list[float]:
     return (span.begin + (span.end - span.begin) * gauss(span.points)[0]).tolist()
-
-
-def _by_segment(segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For things in these segments: the indices of each segment's, and which are not padding."""
-    counts = np.bincount(segments)[:, None]
-    places, starts = np.arange(counts.max()), np.cumsum(counts, axis=0) - counts
-    order = np.argsort(segments, kind="stable")
-    return order[starts + np.minimum(places, counts - 1)], places < counts
 
 
 def low_order_coordinates(resolution: tuple[Resolution, ...]) -> np.ndarray:
@@ -231,24 +229,26 @@ def _coordinates(resolution: tuple[Resolution, ...]) -> np.ndarray:
     )
 
 
-def _basis(resolution: tuple[Resolution, ...], piece: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """(n, 6, Q) at these fractions of these pieces. An element includes its far end."""
-    segment, part, term, element = _coordinates(resolution)
-    begin, end = np.array([span[:2] for _, span in _spans(resolution)])[element].T
-    along = (at[:, None] - begin) / (end - begin)
-    inside = (piece[:, None] == 2 * segment) & ((along > 0) | (begin == 0)) & (along <= 1)
-    values = legendre.legvander(2 * along - 1, term.max())[:, np.arange(len(term)), term]
-    return (values * inside)[:, None] * np.eye(6)[:, part]
+def _terms(resolution: tuple[Resolution, ...], piece: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """(terms, n) at these fractions of these pieces. An element includes its far end."""
+    elements = [(index, span) for index, span in _spans(resolution) if index % 2 == 0]
+    begin, end, degree, _ = np.transpose([span for _, span in elements])[..., None]
+    along = (at - begin) / (end - begin)
+    inside = np.array([[index] for index, _ in elements]) == piece
+    inside &= ((along > 0) | (begin == 0)) & (along <= 1)
+    values = np.moveaxis(legendre.legvander(2 * along - 1, int(degree.max())), -1, 0)
+    real = np.arange(len(values))[:, None, None] <= degree
+    return (values * inside * real).reshape(-1, len(at))
 
 
-def _tables(coordinates: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
-    """From `terms` to `entries` of a Grid, given each coordinate's term at the nodes (Q, N)."""
-    _, part, term, element = coordinates
-    label = element * (term.max() + 1) + term
-    _, firsts, own = np.unique(label, return_index=True, return_inverse=True)
-    pairs = np.minimum.outer(own, own) * len(firsts) + np.maximum.outer(own, own)
+def _products(
+    coordinates: np.ndarray, terms: np.ndarray, own: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """`products` and `entries` of a Grid, given which of its `terms` each coordinate has (Q,)."""
+    _, part, _, element = coordinates
+    pairs = np.minimum.outer(own, own) * len(terms) + np.maximum.outer(own, own)
     pairs = np.where(element[:, None] == element, pairs, -1)  # all of these are zero
     _, first_pairs, pair = np.unique(pairs, return_index=True, return_inverse=True)
-    left, right = np.divmod(first_pairs, len(term))
+    left, right = own[np.array(np.divmod(first_pairs, len(own)))]
     entries = 36 * pair.reshape(pairs.shape) + 6 * part[:, None] + part
-    return values[firsts], 6 * own + part, values[left] * values[right], entries.astype(np.int32)
+    return terms[left] * terms[right], entries.astype(np.int32)

@@ -48,6 +48,13 @@ def choose_resolution(
     return tuple(resolution)
 
 
+def refined(resolution: tuple[Resolution, ...], terms: int) -> tuple[Resolution, ...]:
+    """With this many more terms in each strain, or fewer if it is negative."""
+    return tuple(
+        each._replace(degree=each.degree + terms, points=each.points + terms) for each in resolution
+    )
+
+
 def _curls(body: Body, bounds: Bounds, chambers: AtRest) -> np.ndarray:
     """(S,): roughly the most that each segment bends and twists [rad], at full pressure."""
     homes, stiffness = np.asarray(body.chamber_segment), body.bending_stiffness()

@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array
 
 from continuum.mechanics.structure import Stations
-from continuum.rod.equations import Equations, Kinematics, magnus_step
-from continuum.rod.grid import Resolution, Sparse, grid, magnus_terms
+from continuum.rod.equations import Equations, Kinematics
+from continuum.rod.grid import Resolution, grid, magnus_terms
+from continuum.rod.node_vectors import magnus_step, nodes_first
+from continuum.rod.operators import product
 from continuum.rotations import compose
 
 
@@ -24,7 +26,7 @@ class Sections:
 
     shares: np.ndarray  # (F, N): of each node's weight, what lies before the station
     nearest: np.ndarray  # (F,): a node of the same element
-    steps: Sparse  # the two terms of the Magnus step from that node
+    steps: np.ndarray  # (2, terms, F): the two terms of the Magnus step from that node
 
     def __len__(self) -> int:
         return len(self.nearest)
@@ -35,7 +37,8 @@ class Sections:
 
     def poses(self, rod: Equations, at: Kinematics) -> tuple[Array, Array]:
         """Positions (F, 3) from the base [m], and rotations (F, 3, 3)."""
-        turns = magnus_step(*self.steps(at.q[: rod.grid.turns.shape[-1]]))
+        curvatures = rod.grid.table(at.q)[:3]
+        turns = nodes_first(magnus_step(*(product(curvatures, each) for each in self.steps)))
         return self.weights(rod) @ at.tangent, compose(at.rotation[self.nearest], turns)
 
 
@@ -56,4 +59,4 @@ def sections(
     apart = np.where(piece[:, None] == own.piece, np.abs(fraction[:, None] - own.fraction), np.inf)
     nearest = apart.argmin(1)
     terms = magnus_terms(resolution, piece, own.fraction[nearest], fraction)
-    return Sections(shares, nearest, Sparse(terms))
+    return Sections(shares, nearest, terms)

@@ -19,7 +19,8 @@ from continuum.errors import InputError
 from continuum.files.disk import PathLike
 from continuum.lanes import lane_by_lane
 from continuum.models import State, Status
-from continuum.models.stepping import Dynamics, integrate
+from continuum.models.adjoint import integrate
+from continuum.models.stepping import Dynamics
 from continuum.precision import in_float64
 from controllers.laws.observation import PREVIEWS, RATE, Memory, Observer, observation_size
 from controllers.laws.policy import check_rate

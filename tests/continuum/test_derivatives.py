@@ -12,7 +12,8 @@ from continuum.arm.actuators import Piston
 from continuum.mechanics.actuation import piston_stress
 from continuum.mechanics.elasticity import section_law
 from continuum.mechanics.state import Motion
-from continuum.rod.articulated_body import articulated_body
+from continuum.rod.end_twists import EndTwists
+from continuum.rod.substructuring import substructures
 
 pytestmark = pytest.mark.usefixtures("float64")
 STATIONS = ((0, 0.4), (-1, 1.0))
@@ -99,7 +100,9 @@ def test_the_rods_matrices_are_the_derivatives_of_its_residual(arm):
             q, 0 * q, 0 * q, PRESSURES
         )
         whole = by_acceleration + h * by_rate + h**2 * rod.stiffness_matrix(at, PRESSURES)
-        solved = articulated_body(rod, at, PRESSURES, h).solve(rod.grid, q)
+        moduli = h * rod.viscosity + h**2 * rod.response(at.strain, PRESSURES).by_strain
+        ends = EndTwists.at(rod, at, rod.grid.table(1 + q**2))
+        solved = ends.projected(*substructures(rod, at, moduli, h).solve(rod.grid, *ends.split(q)))
         moves, turns = zip(rod.jacobians(at, nodes), jax.jacfwd(poses)(q), strict=True)
         elastic = rod.project(rod.response(at.strain, PRESSURES).by_strain)
         return {
@@ -109,7 +112,7 @@ def test_the_rods_matrices_are_the_derivatives_of_its_residual(arm):
             "actuation": (rod.actuation_matrix(at, PRESSURES), -by_pressure),
             "moves": moves,
             "turns": turns,
-            "articulated body": (whole @ solved, q),
+            "substructuring": (whole @ solved, q),
         }
 
     found = pairs(model)
