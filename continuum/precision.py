@@ -156,8 +156,17 @@ def _batched(arrays: Sequence[Any], axes: Sequence[Any], *, function: Flat) -> A
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Flat) -> Any:
-    results = _call.bind(*primals, function=function)
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+
+    def forward(*point: Any) -> Any:
+        """As the derivative finds the results, so that XLA sees the same loops and keeps one."""
+
+        def of_moving(*values: Any) -> Any:
+            return function(*merged(moving, values, chosen(point, moving, False)))
+
+        return jax.linearize(of_moving, *chosen(point, moving))[0]
+
+    results = _call.bind(*primals, function=forward)
     real = [bool(jnp.issubdtype(each.dtype, jnp.floating)) for each in results]
 
     def derivative(*arrays: Any) -> Any:
