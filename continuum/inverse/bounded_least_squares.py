@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from continuum.rotations import compose, rotate, unrotate
-
 _MOST_PASSES = 8
 _BY_HAND = 9  # up to this size, a library call costs more than the elimination
 
@@ -30,13 +28,14 @@ def bounded_step(jacobian: Array, miss: Array, low: Array, high: Array, damping:
     """
 
     def cost_of(step: Array) -> Array:
-        return ((rotate(jacobian, step) - miss) ** 2).sum() + damping * (step**2).sum()
+        left = jacobian @ step - miss
+        return left @ left + damping * (step @ step)
 
     def improve(last: _Pass) -> _Pass:
-        held = jnp.select([last.side < 0, last.side > 0], [low, high], 0.0)
+        held = jnp.where(last.side < 0, low, jnp.where(last.side > 0, high, 0.0))
         free = jnp.where(last.side == 0, jacobian, 0.0)
-        step = held + _damped(free, miss - rotate(jacobian, held), damping)
-        pull = unrotate(jacobian, miss - rotate(jacobian, step)) - damping * step
+        step = held + _damped(free, miss - jacobian @ held, damping)
+        pull = (miss - jacobian @ step) @ jacobian - damping * step
         keep = (last.side * pull > 0) | (low == high)
         passed = 1.0 * (step > high) - 1.0 * (step < low)
         side = jnp.where(last.side == 0, passed, last.side * keep)
@@ -48,7 +47,7 @@ def bounded_step(jacobian: Array, miss: Array, low: Array, high: Array, damping:
         )
 
     # Passes can cycle. A short step downhill is always some progress.
-    downhill = jnp.clip(unrotate(jacobian, miss) / ((jacobian**2).sum() + damping), low, high)
+    downhill = jnp.clip(miss @ jacobian / (jnp.vdot(jacobian, jacobian) + damping), low, high)
     first = _Pass(1.0 * (low == high), downhill, cost_of(downhill), jnp.array(_MOST_PASSES))
     return jax.lax.while_loop(lambda last: last.left > 0, improve, first).best
 
@@ -57,8 +56,8 @@ def _damped(matrix: Array, miss: Array, damping: Array) -> Array:
     """By the smaller of the two normal equations."""
     rows, columns = matrix.shape
     if rows <= columns:
-        return unrotate(matrix, _solve(compose(matrix, matrix.T) + damping * np.eye(rows), miss))
-    return _solve(compose(matrix.T, matrix) + damping * np.eye(columns), unrotate(matrix, miss))
+        return _solve(matrix @ matrix.T + damping * np.eye(rows), miss) @ matrix
+    return _solve(matrix.T @ matrix + damping * np.eye(columns), miss @ matrix)
 
 
 def _solve(definite: Array, right_side: Array) -> Array:

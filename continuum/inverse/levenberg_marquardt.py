@@ -6,7 +6,7 @@ takes one Newton step toward equilibrium and one toward the goals, and the costl
 only once the arm has moved on from it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from continuum.compiled import as_one_kernel
 from continuum.inverse.bounded_least_squares import bounded_step
 from continuum.inverse.residuals import GoalLayout
 from continuum.mechanics.body import Frame
 from continuum.mechanics.drive import Drive
-from continuum.models.continuation import Continuation, Tangent
-from continuum.rotations import apply_to_columns, rotate
+from continuum.models.continuation import Continuation, Corrected, Tangent
+from continuum.rotations import apply_to_columns
 
 _MAX_ITERATIONS = 120
 # Sizes of a change of the coordinates q [rad].
@@ -62,6 +63,11 @@ class Result(NamedTuple):
     tip: Any  # (3,) [m]
     jacobian: Any  # (m, channels) of the residuals in u [m]; slightly stale
 
+    @property
+    def worst(self) -> float:
+        """The largest error of any row [m]."""
+        return float(self.error[0] if len(self.error) == 1 else self.error.max(initial=0.0))
+
     def take(self, rows: Any) -> "Result":
         return Result._make(part[rows] for part in self)
 
@@ -80,7 +86,6 @@ class _Iterate(NamedTuple):
     u: Array  # to try next
     q: Array
     best: Result
-    tangent: Tangent
     drift: Array  # how far q is from where the tangent was taken. Infinite: renew it
     damping: Array
     accept: Array  # the next pose counts as the best, whatever its error
@@ -95,6 +100,10 @@ class _Step(NamedTuple):
     decrease: Array  # of the error, as the linear model predicts it [m]
 
 
+def _norm(array: Array) -> Array:
+    return jnp.sqrt(jnp.vdot(array, array))
+
+
 def minimise(layout: GoalLayout, constants: Constants, start: Start) -> Result:
     """For one start, under jit."""
     (continuation, drive, frame), bounds = constants, layout.structure.bounds
@@ -103,54 +112,55 @@ def minimise(layout: GoalLayout, constants: Constants, start: Start) -> Result:
     def effective(u: Array) -> Array:
         return drive.static_map(bounds.denormalise(u)) if drive else bounds.denormalise(u)
 
-    def linearise(u: Array, pressures: Array, q: Array) -> Tangent:
+    def linearise(u: Array, near: Any) -> Tangent:
         """In u, and in the world frame."""
-        tangent = continuation.tangent(q, pressures)
+        tangent = continuation.tangent(near)
         rates = jax.jacfwd(effective)(u)
-        moves, turns = (apply_to_columns(frame.rotation, part @ rates) for part in tangent[1:3])
-        return Tangent(tangent.q @ rates, moves, turns, tangent.cache)
+        q, moves, turns = (part @ rates if drive else part * bounds.span for part in tangent[:3])
+        moves, turns = (apply_to_columns(frame.rotation, part) for part in (moves, turns))
+        return Tangent(q, moves, turns, tangent.cache)
 
-    def evaluate(
-        u: Array, pressures: Array, q: Array, tangent: Tangent
-    ) -> tuple[Result, Array, Array]:
-        """After one correction. Also the residuals, and that correction's size."""
-        near = continuation.correct(tangent, q, pressures)
-        positions, rotations = frame.to_world(near.positions, near.rotations)
+    def evaluate(u: Array, pose: Corrected, tangent: Tangent) -> tuple[Result, Array]:
+        """Also the residuals."""
 
-        def residuals(du: Array) -> tuple[Array, tuple[Array, Array]]:
-            x, y, z = jnp.split(tangent.turns @ du, 3, axis=1)
-            top, middle, bottom = rotations[:, 0], rotations[:, 1], rotations[:, 2]
-            # skew(x, y, z) @ rotations, written out as it is quicker to differentiate.
-            turned = [y * bottom - z * middle, z * top - x * bottom, x * middle - y * top]
-            poses = positions + tangent.moves @ du, rotations + jnp.stack(turned, 1)
-            values, tip = layout.residuals(
-                start.numbers, frame.marker, *poses, bounds.denormalise(u + du)
-            )
-            return values, (values, tip)
+        def residuals(*poses_and_pressures: Array) -> tuple[Array, Array]:
+            return layout.residuals(start.numbers, frame.marker, *poses_and_pressures)
 
-        jacobian, (values, tip) = jax.jacfwd(residuals, has_aux=True)(jnp.zeros_like(u))
-        return Result(u, near.q, jnp.sqrt((values**2).sum()), tip, jacobian), values, near.size
+        positions, rotations = frame.to_world(pose.positions, pose.rotations)
+        (values, tip), slope = jax.linearize(residuals, positions, rotations, bounds.denormalise(u))
+        turned = jnp.cross(tangent.turns[:, :, None], rotations[..., None], axis=1)
+        jacobian = jax.vmap(slope, -1, -1)(tangent.moves, turned, np.diag(bounds.span))[0]
+        return Result(u, pose.q, _norm(values), tip, jacobian), values
 
     def propose(here: Result, values: Array, tangent: Tangent, damping: Array) -> _Step:
         u, jacobian = here.u, here.jacobian
-        scale = (jacobian**2).sum() / len(u) + 1e-30
+        scale = jnp.vdot(jacobian, jacobian) / len(u) + 1e-30
         du = bounded_step(jacobian, -values, start.low - u, start.high - u, damping * scale)
-        decrease = here.error - jnp.sqrt(((values + rotate(jacobian, du)) ** 2).sum())
-        dq = rotate(tangent.q, du)
+        decrease = here.error - _norm(values + jacobian @ du)
+        dq = tangent.q @ du
         size = continuation.size(dq)
         share = 1 / jnp.maximum(size / _LONGEST, jnp.abs(du).max() / _LONGEST_IN_U).clip(1)
         u = jnp.clip(u + share * du, start.low, start.high)
         return _Step(u, here.q + share * dq, share * size, decrease)
 
-    def iterate(last: _Iterate) -> _Iterate:
-        u, q, best = last[:3]
-        renew, pressures = last.drift > _STALE, effective(u)
-        tangent = jax.lax.cond(renew, lambda: linearise(u, pressures, q), lambda: last.tangent)
-        here, values, correction = evaluate(u, pressures, q, tangent)
+    def near(u: Array, q: Array) -> Any:
+        return continuation.near(q, effective(u))
+
+    def iterate(carry: tuple[_Iterate, Tangent]) -> tuple[_Iterate, Tangent]:
+        last, stale = carry
+        here = as_one_kernel(near)(last.u, last.q)
+        tangent = jax.lax.cond(last.drift > _STALE, lambda: linearise(last.u, here), lambda: stale)
+        pose = continuation.correct(tangent, here)
+        return as_one_kernel(decide)(last, pose, tangent._replace(cache=None)), tangent
+
+    def decide(last: _Iterate, pose: Corrected, tangent: Tangent) -> _Iterate:
+        """Where to go from a corrected pose."""
+        (u, q, best), renew, correction = last[:3], last.drift > _STALE, pose.size
+        here, values = evaluate(u, pose, tangent)
         drift = jnp.where(renew, 0.0, last.drift) + correction
 
         rough = correction > _ROUGH
-        sound = (correction <= _ROUGH) & jnp.isfinite(here.error + here.jacobian.sum())
+        sound = (correction <= _ROUGH) & jnp.isfinite(here.error + _norm(here.jacobian))
         better = sound & ((here.error < best.error) | last.accept)
         failed = ~rough & ~better
         eased = jnp.where(better & ~last.accept, last.damping / 6, last.damping).clip(
@@ -171,10 +181,9 @@ def minimise(layout: GoalLayout, constants: Constants, start: Start) -> Result:
         # Go on, or back to the best, or else stay and let q catch up.
         caught_up = q + (here.q - q) / (correction / _LONGEST).clip(1)
         return _Iterate(
-            u=jnp.select([moving, failed], [step.u, best.u], u),
-            q=jnp.select([moving, failed], [step.q, best.q], caught_up),
+            u=jnp.where(moving, step.u, jnp.where(failed, best.u, u)),
+            q=jnp.where(moving, step.q, jnp.where(failed, best.q, caught_up)),
             best=jax.tree.map(lambda new, old: jnp.where(better, new, old), here, best),
-            tangent=tangent,
             drift=jnp.where(better & ~slow, drift + moving * step.size, jnp.inf),
             damping=damping,
             accept=failed | arrived | (rough & last.accept),
@@ -182,15 +191,19 @@ def minimise(layout: GoalLayout, constants: Constants, start: Start) -> Result:
             left=jnp.where(failed & last.accept, 0, last.left - 1),
         )
 
-    def zeros_like_result_of(function: Callable[..., Any], *arguments: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
+    def forms() -> tuple[Tangent, Result]:
+        here = near(start.u, start.q)
+        tangent = linearise(start.u, here)
+        return tangent, evaluate(start.u, continuation.correct(tangent, here), tangent)[0]
 
-    tangent = zeros_like_result_of(linearise, start.u, start.u, start.q)
-    best = zeros_like_result_of(evaluate, start.u, start.u, start.q, tangent)[0]
+    def unfinished(carry: tuple[_Iterate, Tangent]) -> Array:
+        return ~carry[0].finished & (carry[0].left > 0)
+
+    tangent, best = jax.tree.map(jnp.zeros_like, jax.eval_shape(forms))
     best = best._replace(u=start.u, q=start.q, error=jnp.array(jnp.inf))
     counters = map(jnp.array, (jnp.inf, _FIRST_DAMPING, True, False, _MAX_ITERATIONS))
-    first = _Iterate(start.u, start.q, best, tangent, *counters)
-    last = jax.lax.while_loop(lambda last: ~last.finished & (last.left > 0), iterate, first)
+    first = _Iterate(start.u, start.q, best, *counters)
+    last, _ = jax.lax.while_loop(unfinished, iterate, (first, tangent))
     # An iteration that was cut short has no exact pose, and must not pass for a solution.
     floor = jnp.where(last.finished, 0.0, 1.01 * start.tolerance)
     return last.best._replace(error=jnp.maximum(last.best.error, floor))

@@ -1,6 +1,7 @@
 """A call's arguments, checked and laid out in rows, one for each target."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -88,7 +89,12 @@ class Problem:
 
     def _aim(self, targets: np.ndarray) -> None:
         # The bound keeps squares finite, and fails for NaN too.
-        if targets.ndim not in (1, 2) or targets.shape[-1] != 3 or not (abs(targets) < 1e9).all():
+        is_sound = (
+            math.hypot(*targets.tolist()) < 1e9
+            if targets.shape == (3,)
+            else (abs(targets) < 1e9).all()
+        )
+        if targets.ndim not in (1, 2) or targets.shape[-1] != 3 or not is_sound:
             raise InputError(
                 f"targets must be finite, of shape (3,) or (n, 3), not {targets.shape}."
             )
@@ -179,9 +185,9 @@ class Problem:
 
     def _kept_clear(self, found: Result) -> Result:
         """A least-squares compromise would press into the scene, so the other goals give way."""
-        rows = np.flatnonzero(found.error > self.tolerance)
-        if self.scene is None or not len(rows):
+        if self.scene is None or found.worst <= self.tolerance:
             return found
+        rows = np.flatnonzero(found.error > self.tolerance)
         firm, best = copy.copy(self), found.take(rows)
         firm.numbers = self.numbers[rows % len(self)]  # one target may have several solutions
         for weight in _FIRMER:
@@ -191,7 +197,7 @@ class Problem:
 
     def solution(self, found: Result, *, single: bool = False) -> Solution:
         found = self._kept_clear(found)
-        if not np.isfinite(found.error).all():
+        if not math.isfinite(found.worst):
             status = self.solver.equilibrium(found.u[np.isfinite(found.error).argmin()])[1]
             if status == Status.SOLVED:
                 raise InputError(
@@ -199,7 +205,8 @@ class Problem:
                 )
             require_solved(None, status)
         pressures = self._bounds.clip(self.solver.bounds.denormalise(found.u))
-        self.solver.model.warn_outside_valid_range(pressures)
+        if self.solver.may_extrapolate:
+            self.solver.model.warn_outside_valid_range(pressures)
         if single:
             error, self.solver.last = float(found.error[0]), (pressures.tobytes(), found.q)
             return Solution(pressures[0], error <= self.tolerance, error, found.tip[0].copy())

@@ -26,8 +26,7 @@ _OTHERS = 48  # starts, in a search for a pose with a clear way to it
 
 def _locally(problem: Problem, rows: slice) -> Result:
     found = problem.minimise(rows, *problem.starts(rows))
-    missed = (found.error > problem.tolerance).any()
-    return problem.evaluate(rows, found.u, found.q) if missed else found
+    return problem.evaluate(rows, found.u, found.q) if found.worst > problem.tolerance else found
 
 
 def _by_warm_start_alone(problem: Problem, rows: slice) -> Result:
@@ -38,9 +37,9 @@ def _by_warm_start_alone(problem: Problem, rows: slice) -> Result:
 
 def _by_default(problem: Problem, rows: slice) -> Result:
     found = problem.minimise(rows, *problem.starts(rows))
-    failed = np.flatnonzero(found.error > problem.tolerance)
-    if not len(failed):
+    if found.worst <= problem.tolerance:
         return found
+    failed = np.flatnonzero(found.error > problem.tolerance)
     rescued = [search(problem, rows.start + index, found.take([index])) for index in failed]
     return found.with_rows(failed, Result.concatenate(rescued))
 

@@ -7,6 +7,7 @@ the coordinates q. They are trained on poses from across the workspace, when fir
 
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,8 @@ import numpy as np
 from jax import Array
 
 from continuum import goals
-from continuum.compiled import ON_ONE_THREAD, calling_thread
+from continuum.bounds import Bounds
+from continuum.compiled import ON_ONE_THREAD, as_one_kernel, calling_thread
 from continuum.cores import cores
 from continuum.errors import InputError
 from continuum.interpreted import interpreted
@@ -32,7 +34,7 @@ from continuum.models.in_scene import RodInScene
 from continuum.precision import as_numpy64, jit64
 
 POSITION = (goals.position(np.zeros(3)).form,)  # the forms of the goals, for a target alone
-_ROWS = 48  # starts a call
+_ROWS = 16  # starts a call
 _SAMPLES = 1536
 _FEATURES = 192
 _ROUNDS = 2  # of teaching the inverse regression the solutions that its own guesses lead to
@@ -42,8 +44,8 @@ _SAME_TIP = 1e-4  # [m]
 
 def position_numbers(targets: np.ndarray) -> np.ndarray:
     """Those of `goals.position`, for (n, 3) targets at once."""
-    numbers = np.ones((len(targets), 4))
-    numbers[:, 1:] = targets
+    numbers = np.empty((len(targets), 4))
+    numbers[:, 0], numbers[:, 1:] = 1.0, targets
     return numbers
 
 
@@ -55,7 +57,7 @@ class RandomFeatures(NamedTuple):
     outer: np.ndarray
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return np.tanh(inputs @ self.inner + self.bias) @ self.outer
+        return np.tanh(inputs.dot(self.inner) + self.bias).dot(self.outer)
 
     @classmethod
     def fit(cls, inputs: np.ndarray, outputs: np.ndarray, sharpness: float) -> "RandomFeatures":
@@ -79,6 +81,10 @@ class Solver:
         self.model = as_numpy64(model.resized)
         self.bounds = model.bounds
         self.zeros, self.ones = np.zeros_like(model.limits), np.ones_like(model.limits)
+        valid = np.reshape(model.structure.valid_range or (-np.inf, np.inf), (-1, 2)).T
+        self.may_extrapolate = not np.array_equal(
+            self.bounds.limited_to(Bounds(*valid)), self.bounds
+        )
         # The last single answer's pressures and q. A control loop hands those back as its guess.
         self.last: tuple[bytes, np.ndarray | None] = b"", None
         self._iteration = functools.cache(lambda forms: _Iteration(self.model, forms))
@@ -91,7 +97,7 @@ class Solver:
     def minimise(self, forms: tuple[Any, ...], start: Start) -> Result:
         """A start with no stable pose near it goes on from the model's own, slower equilibrium."""
         found = self._iteration(forms)(start)
-        if np.isfinite(found.error).all():
+        if math.isfinite(found.worst):
             return found
         lost = np.flatnonzero(~np.isfinite(found.error))
         # What the rows share has fewer axes, or a single row.
@@ -234,6 +240,7 @@ def _compiled(layout: GoalLayout, tree: Any, shape: tuple[int, ...]) -> Callable
         return jnp.concatenate([jnp.ravel(part) for part in found])
 
     @jax.jit(compiler_options=ON_ONE_THREAD)
+    @as_one_kernel
     def solve_rows(constants: list[Array], table: Array) -> Array:
         def wanted(carry: tuple[Array, Array]) -> Array:
             """Spare rows have no tolerance."""

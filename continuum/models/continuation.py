@@ -34,8 +34,11 @@ class Continuation(Protocol):
     def size(self, dq: Array) -> Array:
         """About how far a change of coordinates turns the arm [rad]."""
 
-    def tangent(self, q: Array, pressures: Array) -> Tangent:
-        """At a q that is near equilibrium."""
+    def near(self, q: Array, pressures: Array) -> Any:
+        """What the tangent and the corrector both need, at a q that is near equilibrium."""
 
-    def correct(self, tangent: Tangent, q: Array, pressures: Array) -> Corrected:
-        """With a tangent from nearby."""
+    def tangent(self, near: Any) -> Tangent:
+        """There."""
+
+    def correct(self, tangent: Tangent, near: Any) -> Corrected:
+        """With a tangent from there, or from nearby."""

@@ -23,7 +23,7 @@ from continuum.models.base import Model
 from continuum.models.continuation import Corrected, Tangent
 from continuum.precision import in_float64
 from continuum.rod.grid import gauss, partial_weights
-from continuum.rotations import accumulate, apply_to_columns, chord, compose, exp, rotate, skew
+from continuum.rotations import accumulate, apply_to_columns, chord, compose, exp, rotate
 
 _POINTS = gauss(7)[0]  # enough for an arc of a full turn
 _NEWTON_STEPS = 200
@@ -48,40 +48,27 @@ class PCC(Model):
 
     @in_float64
     def equilibrium(self, effective: Array, guess: Array | None = None) -> tuple[Array, Array]:
-        body, count = self.body, len(self.structure.hyperelastic)
-        law, pistons = (
-            section_law(body, self.structure.hyperelastic),
-            piston_stress(body, effective),
-        )
-        rest, factors = body.rest_strain, _mean_curvature_factors(body.taper)
-        if body.has_only_pistons:
-            at_base = law.strain_under(pistons)
-        else:
-            others = actuations(body, np.arange(count), jnp.ones(count))
-            sections = _Sections(law, pistons, others, effective, lever_factors(body.length / 10))
-            start = rest if guess is None else rest + jnp.nan_to_num(guess - rest) / factors
-            at_base = _strain_by_newton(sections, jnp.asarray(start))
-        q = rest + factors * (at_base - rest)
-        return q, jnp.where(jnp.isfinite(q).all(), Status.SOLVED, Status.UNCONVERGED)
+        return self._arcs().equilibrium(effective, piston_stress(self.body, effective), guess)
 
     @in_float64
     def poses(self, q: Array, stations: Stations) -> tuple[Array, Array]:
-        lengths = jnp.column_stack([self.body.length, self.body.cap_length]).reshape(-1, 1)
-        strains = jnp.stack([q, jnp.zeros_like(q)], axis=1).reshape(-1, 6)
-        turns, arcs = strains[:, :3] * lengths, (1 + strains[:, 5:]) * lengths
-
-        starts = accumulate(jnp.concatenate([np.eye(3)[None], exp(turns[:-1])]))
-        chords = rotate(starts, arcs * chord(turns))
-        origins = jnp.cumsum(chords, axis=0) - chords
-
-        pieces = np.array([piece for piece, _ in stations])
-        fractions = np.array([[fraction] for _, fraction in stations])
-        turn, arc = fractions * turns[pieces], fractions * arcs[pieces]
-        positions = origins[pieces] + rotate(starts[pieces], arc * chord(turn))
-        return positions, compose(starts[pieces], exp(turn))
+        return _poses(self._lengths(), q, stations)
 
     def continuation(self, stations: Stations) -> "_Continuation":
-        return _Continuation(self, _StaticStations(stations))
+        pistons = jax.jacfwd(piston_stress, 1)(self.body, jnp.zeros(len(self.structure.upper)))
+        return _Continuation(self._arcs(), pistons, _StaticStations(stations))
+
+    def _lengths(self) -> Array:
+        return jnp.column_stack([self.body.length, self.body.cap_length])
+
+    def _arcs(self) -> "_Arcs":
+        body, count = self.body, len(self.structure.hyperelastic)
+        return _Arcs(
+            lengths=self._lengths(),
+            law=section_law(body, self.structure.hyperelastic),
+            actuations=actuations(body, np.arange(count), jnp.ones(count)),
+            means=_mean_curvature_factors(body.taper),
+        )
 
     def dynamics(self) -> Self:
         return self
@@ -100,6 +87,46 @@ class PCC(Model):
         drive, effective = self.drive.step(state.drive, pressures, dt)
         q, status = self.equilibrium(effective, state.motion.shape)
         return State(state.motion._replace(shape=q), drive, jnp.maximum(state.status, status))
+
+
+class _Arcs(NamedTuple):
+    """What the statics of S segments need of a body."""
+
+    lengths: Array  # (S, 2): of each soft part, and of its cap [m]
+    law: SectionLaw
+    actuations: tuple[Actuation, ...]  # of the chambers that are no pistons
+    means: Array  # (S, 6): from the strain at each base to the segment's mean
+
+    def equilibrium(
+        self, pressures: Array, pushed: Array, guess: Array | None
+    ) -> tuple[Array, Array]:
+        """As `Model.equilibrium`. `pushed` (S, 6) is the pistons' stress."""
+        rest = self.law.rest_strain
+        if self.actuations:
+            scale = lever_factors(self.lengths[:, 0] / 10)
+            sections = _Sections(self.law, pushed, self.actuations, pressures, scale)
+            start = rest if guess is None else rest + jnp.nan_to_num(guess - rest) / self.means
+            at_base = _strain_by_newton(sections, jnp.asarray(start))
+        else:
+            at_base = self.law.strain_under(pushed)
+        q = rest + self.means * (at_base - rest)
+        return q, jnp.where(jnp.isfinite(q).all(), Status.SOLVED, Status.UNCONVERGED)
+
+
+def _poses(lengths: Array, q: Array, stations: Stations) -> tuple[Array, Array]:
+    """As `Model.poses`. Each piece is an arc, and so is its part before each station."""
+    count, pieces = lengths.size, np.array([piece % lengths.size for piece, _ in stations])
+    shares = np.array([1.0] * count + [fraction for _, fraction in stations])
+    rows = np.append(np.arange(count), pieces)
+    strains = jnp.stack([q, jnp.zeros_like(q)], axis=1).reshape(-1, 6)[rows]
+    spans = (shares * lengths.ravel()[rows])[:, None]
+    turns = strains[:, :3] * spans
+    rotations, chords = exp(turns), (1 + strains[:, 5:]) * spans * chord(turns)
+
+    starts = accumulate(jnp.concatenate([np.eye(3)[None], rotations[: count - 1]]))[rows]
+    chords = rotate(starts, chords)
+    origins = compose(jnp.asarray(np.arange(count) < pieces[:, None], float), chords[:count])
+    return origins + chords[count:], compose(starts[count:], rotations[count:])
 
 
 class _Sections(NamedTuple):
@@ -205,36 +232,48 @@ class _StaticStations(tuple):
 class _Continuation(NamedTuple):
     """The equilibrium is cheap, so the corrector finds it afresh and no step is too long."""
 
-    model: PCC
+    arcs: _Arcs
+    pistons: Array  # (S, 6, C): their stress for each pascal
     stations: Stations
 
     def size(self, dq: Array) -> Array:
         return jnp.zeros(())
 
-    def correct(self, tangent: Tangent, q: Array, pressures: Array) -> Corrected:
-        q, status = self.model.equilibrium(pressures, q)
-        size = jnp.where(status == Status.SOLVED, 0.0, jnp.nan)
-        return Corrected(q, size, *self.model.poses(q, self.stations))
+    def _equilibrium(self, pressures: Array, guess: Array) -> tuple[Array, Array]:
+        return self.arcs.equilibrium(pressures, rotate(self.pistons, pressures), guess)
 
-    def tangent(self, q: Array, pressures: Array) -> Tangent:
+    def near(self, q: Array, pressures: Array) -> tuple[Corrected, Array]:
+        """With poses along the arcs, before those of the stations."""
+        q, status = self._equilibrium(pressures, q)
+        samples = tuple((2 * i, float(at)) for i in range(len(q)) for at in _POINTS)
+        poses = _poses(self.arcs.lengths, q, (*samples, *self.stations))
+        return Corrected(q, jnp.where(status == Status.SOLVED, 0.0, jnp.nan), *poses), pressures
+
+    def correct(self, tangent: Tangent, near: tuple[Corrected, Array]) -> Corrected:
+        (q, size, positions, rotations), count = near[0], len(self.stations)
+        return Corrected(q, size, positions[-count:], rotations[-count:])
+
+    def tangent(self, near: tuple[Corrected, Array]) -> Tangent:
         """A section moves all that lies beyond it, so derivatives are integrals along the arcs."""
-        model = self.model
-        slopes, q = jax.jacfwd(lambda p: (model.equilibrium(p, q)[0],) * 2, has_aux=True)(pressures)
-        count = len(q)
+        (q, _, positions, rotations), pressures = near
+        slopes, count = jax.jacfwd(lambda p: self._equilibrium(p, q)[0])(pressures), len(q)
         marks = [(piece % (2 * count), share) for piece, share in self.stations]
-        samples = tuple((2 * i, float(at)) for i in range(count) for at in _POINTS)
         # For each station, the share of each arc that lies before it.
         covered = [
             [at if piece == 2 * i else 1.0 * (piece > 2 * i) for i in range(count)]
             for piece, at in marks
         ]
         weights = partial_weights(_POINTS, np.ravel(covered)).reshape(len(marks), -1)
-        positions, rotations = model.poses(q, (*samples, *self.stations))
-        on_arcs, at_stations = slice(len(samples)), slice(len(samples), None)
+        on_arcs, at_stations = slice(-len(marks)), slice(-len(marks), None)
 
-        rates = jnp.repeat(slopes * model.body.length[:, None, None], len(_POINTS), axis=0)
+        rates = jnp.repeat(slopes * self.arcs.lengths[:, :1, None], len(_POINTS), axis=0)
         turning = apply_to_columns(rotations[on_arcs], rates[:, :3])
         stretching = rotations[on_arcs, :, 2:] * rates[:, 5:]
-        moving = stretching + apply_to_columns(skew(positions[on_arcs]), turning)
-        turns, moves = (jnp.tensordot(weights, part, 1) for part in (turning, moving))
-        return Tangent(slopes, moves - apply_to_columns(skew(positions[at_stations]), turns), turns)
+        moving = stretching + jnp.cross(positions[on_arcs, :, None], turning, axis=1)
+        turns, moves = (
+            compose(jnp.asarray(weights), part.reshape(len(part), -1)).reshape(len(marks), 3, -1)
+            for part in (turning, moving)
+        )
+        return Tangent(
+            slopes, moves - jnp.cross(positions[at_stations, :, None], turns, axis=1), turns
+        )

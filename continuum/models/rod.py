@@ -22,13 +22,12 @@ from continuum.models.stepping import DEFAULT_TOLERANCE, Dynamics
 from continuum.precision import in_float64, jit64
 from continuum.rod import statics
 from continuum.rod.dynamics import GAMMA, repeated_step, sdirk2_step
-from continuum.rod.equations import Equations, equations_of, loaded
+from continuum.rod.equations import Equations, Kinematics, equations_of, loaded
 from continuum.rod.grid import Resolution, grid, low_order_coordinates
 from continuum.rod.iteration_matrix import IterationMatrix, iteration_matrix, no_iteration_matrix
 from continuum.rod.learned import Weights
 from continuum.rod.modal import LinearModel, ReducedRod
 from continuum.rod.resolution import choose_resolution, refined
-from continuum.rotations import compose, skew
 
 
 @jax.tree_util.register_dataclass
@@ -213,21 +212,23 @@ class _Continuation(NamedTuple):
     rod: Equations
 
     def size(self, dq: Array) -> Array:
-        return jnp.sqrt((dq**2).sum())
+        return jnp.sqrt(dq @ dq)
 
-    def tangent(self, q: Array, pressures: Array) -> Tangent:
+    def near(self, q: Array, pressures: Array) -> tuple[Kinematics, Array, Array, Array]:
         rod, at = self.rod, self.rod.kinematics(q)
+        return at, pressures, rod.residual(at, pressures), rod.positions(at)
+
+    def tangent(self, near: tuple[Kinematics, Array, Array, Array]) -> Tangent:
+        rod, (at, pressures, _, _) = self.rod, near
         factor = rod.factorise(rod.stiffness_matrix(at, pressures))
         slopes = factor.solve(rod.actuation_matrix(at, pressures))
         jacobians = jnp.concatenate(rod.jacobians(at, rod.grid.stations), axis=1)
         twists = jacobians @ slopes
         return Tangent(slopes, twists[:, :3], twists[:, 3:], (factor, jacobians))
 
-    def correct(self, tangent: Tangent, q: Array, pressures: Array) -> Corrected:
-        rod, at, (factor, jacobians) = self.rod, self.rod.kinematics(q), tangent.cache
-        step = -factor.solve(rod.residual(at, pressures))
-        twist, nodes = jacobians @ step, rod.grid.stations
-        rotations = at.rotation[nodes]
-        rotations += compose(skew(twist[:, 3:]), rotations)
-        positions = rod.positions(at)[nodes] + twist[:, :3]
-        return Corrected(q + step, self.size(step), positions, rotations)
+    def correct(self, tangent: Tangent, near: tuple[Kinematics, Array, Array, Array]) -> Corrected:
+        (at, _, residual, positions), (factor, jacobians) = near, tangent.cache
+        step, nodes = -factor.solve(residual), self.rod.grid.stations
+        twist, rotations = jacobians @ step, at.rotation[nodes]
+        rotations += jnp.cross(twist[:, 3:, None], rotations, axis=1)
+        return Corrected(at.q + step, self.size(step), positions[nodes] + twist[:, :3], rotations)

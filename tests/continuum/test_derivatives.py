@@ -145,7 +145,8 @@ def test_the_tangent_that_inverse_kinematics_follows(arm, kind):
     @jax.jit
     def pairs(model):
         q = model.equilibrium(PRESSURES)[0]
-        tangent = model.continuation(STATIONS).tangent(q, PRESSURES)
+        continuation = model.continuation(STATIONS)
+        tangent = continuation.tangent(continuation.near(q, PRESSURES))
         rotations = model.poses(q, STATIONS)[1]
 
         def solved(pressures):
