@@ -1,6 +1,5 @@
 """Tables of numbers in CSV, as people and spreadsheets save them."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -134,10 +133,8 @@ def check_times(times: np.ndarray, source: str, lines: np.ndarray | None) -> Non
 
 def format_row(values: Sequence[float] | np.ndarray) -> str:
     """One CSV line, to six decimal places. NaN is an empty cell."""
-    cells = (
-        "" if math.isnan(v) else f"{round(v, 6) + 0.0:.6f}".rstrip("0").rstrip(".") for v in values
-    )
-    return ",".join(cells) + "\n"
+    cells = [f"{value:z.6f}".rstrip("0").rstrip(".") for value in values]
+    return ",".join(cells).replace("nan", "") + "\n"
 
 
 def format_rows(rows: np.ndarray) -> str:

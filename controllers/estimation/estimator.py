@@ -16,6 +16,7 @@ import continuum
 from continuum.compiled import Packed
 from continuum.errors import ConvergenceError
 from continuum.interpreted import interpreted
+from continuum.inverse import solver_of
 from continuum.models import Drive, Rod
 from controllers.estimation import kalman, noise
 from controllers.estimation.force import ForceReadout, Touch
@@ -116,7 +117,7 @@ class Estimator:
         self.supply_model = SupplyModel(rod.drive.trimmed(), retardation)
         self._step = Packed(SupplyModel.step, self.supply_model)
         self._linearise = Packed(FilterModel.linearise, self.model)
-        self._stepper = rod.stepper
+        self._solver = solver_of(rod)
 
         walks = noise.motion_noise(scales, len(self.model.rod.projection))
         walks += [each.noise for each in disturbances]
@@ -192,7 +193,10 @@ class Estimator:
             is_measured = np.isfinite(self._measured[1]).any()
             lag = max(USUAL_LAG - (0 if is_measured else self._fit.lag + self.lead), 0.0)
         effective = _static_map(drive, commands)
-        rest = self._stepper.rest(commands)[0].state.motion.shape
+        found = self._solver.evaluate(self._solver.bounds.normalise(commands)[None])
+        if not math.isfinite(found.worst):
+            raise ConvergenceError("the arm has no stable pose at the run's first pressures.")
+        rest = found.q[0]
         self._supply = Supply(drive.rest(commands), effective, effective, zeros, lag)
         self._effective, self._motion = effective, (rest, 0 * rest)
         self._sensors: dict[str, Sensor] = {}

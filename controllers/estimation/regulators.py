@@ -28,6 +28,7 @@ class Regulators:
     def __init__(self, arm: continuum.Arm) -> None:
         self._limits, self._delay = arm.bounds.magnitude, arm.fit.regulator_delay
         self._has_vacuum = arm.bounds.lower < 0
+        self._most, self._faulty = _LARGEST_ERROR * self._limits, _FAULTY * self._limits
         self._gains = np.array([channel.sensor_gain for channel in arm.fit.channels])
         self._offsets = np.array([channel.sensor_offset for channel in arm.fit.channels])
 
@@ -40,7 +41,7 @@ class Regulators:
         """(channels,): false where a regulator is measured to fall well short of its command."""
         is_sucking = self._has_vacuum & (supply.drive.regulated < 0)
         shortfall = np.where(is_sucking, supply.error, -supply.error)
-        return shortfall < 0.9 * _LARGEST_ERROR * self._limits
+        return shortfall < 0.9 * self._most
 
     def correct(self, supply: Supply, time: float, when: float, measured: np.ndarray) -> Supply:
         """`supply` is for `time`. The pressures were `measured` at `when`, or are NaN."""
@@ -53,15 +54,14 @@ class Regulators:
         expected = first + min(max((when - start) / (end - start), 0), 1) * (second - first)
         apart = (measured - self._offsets) / self._gains - expected
         apart = np.where(np.isfinite(apart), apart, error)
-        self._astray = (self._astray + dt) * (np.abs(apart) > _FAULTY * self._limits)
-        if self._astray.max() > _FAULTY_TIME:
+        self._astray = (self._astray + dt) * (np.abs(apart) > self._faulty)
+        if max(self._astray.tolist()) > _FAULTY_TIME:
             channel = int(self._astray.argmax())
             raise RigError(
                 f"channel {channel + 1} measures {measured[channel] / 1e3:.4g} kPa where "
                 f"{expected[channel] / 1e3:.4g} is expected. {_remedy(measured, expected)}"
             )
-        most = _LARGEST_ERROR * self._limits
-        believed = np.minimum(np.maximum(apart, -most), most)
+        believed = np.minimum(np.maximum(apart, -self._most), self._most)
         change = (believed - error) * -math.expm1(-dt / _SMOOTHING)
         drive = supply.drive._replace(regulated=regulated + change)
         return supply._replace(drive=drive, error=error + change)

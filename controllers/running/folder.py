@@ -142,11 +142,12 @@ class Recorder:
             self._feels = bool(np.isfinite(reading.force).all())
             self._scale = self._begin()
         row: list[Any] = [reading.time, reading.pressures, reading.tip, commands]
-        others, turns = list(self._others(reading)), int("orientation" in self._recent)
+        others = list(self._others(reading)) if self._recent else []
+        turns = int("orientation" in self._recent)
         row += [*others[:turns], reading.force if self._feels else [], *others[turns:]]
         row += [target, reading.true_tip if self._simulated else []]
         row += [reading.tip_time, reading.analog if self._rig.spare_inputs else []]
-        self._append(format_row((np.hstack(row) * self._scale).tolist()))
+        self._append(format_row((np.concatenate(row, axis=None) * self._scale).tolist()))
 
     def write_force(self, estimate: Estimate, zero: float) -> None:
         """If the estimate is new. `zero` is the rig's clock at its time 0 [s]."""

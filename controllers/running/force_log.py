@@ -4,6 +4,7 @@ import pathlib
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from continuum.errors import InputError
 from continuum.files.table import format_row, read_table
@@ -30,9 +31,10 @@ def heading(has_markers: bool) -> str:
 def line(estimate: Estimate, zero: float, has_markers: bool) -> str:
     """`zero` is the rig's clock at the estimate's time 0 [s]."""
     covariance, touch = estimate.force_covariance, estimate.touch or (np.nan, np.nan)
-    variances = np.append(covariance.diagonal(), np.linalg.eigvalsh(covariance)[1:])
-    row = [estimate.time + zero, *estimate.force, *np.sqrt(variances)]
-    return format_row([*map(float, row), *[1e3 * each for each in touch] * has_markers])
+    principal = scipy.linalg.lapack.dsyev(covariance, compute_v=False)[0]
+    deviations = np.sqrt(np.concatenate([covariance.diagonal(), principal[1:]]))
+    row = [estimate.time + zero, *estimate.force.tolist(), *deviations.tolist()]
+    return format_row([*row, *[1e3 * each for each in touch] * has_markers])
 
 
 def read_estimated_force(folder: pathlib.Path) -> EstimatedForce | None:
