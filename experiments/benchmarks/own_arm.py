@@ -1,5 +1,6 @@
 """The same work in softarm, through its public calls."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ _CONVERGED = 2e-5  # the most that it may move with half as many, RMS [m]
 
 
 class OwnArm:
-    """Each method is one piece of the work that is timed, with the default settings."""
+    """Each method is one piece of the work that is timed."""
 
     def __init__(self, arm: continuum.Arm) -> None:
         self._arm, self._step = arm, column_of(arm).step
@@ -33,6 +34,17 @@ class OwnArm:
     def motion(self) -> np.ndarray:
         """(times, 3): the tip's step response [m]."""
         return response(self.model, self._step)
+
+    def rough_motion(self, tolerance: float, row: float) -> Callable[[], np.ndarray]:
+        """A call that gives `motion` at this tolerance, from a program with rows of `row` [s].
+
+        A step ends at each row, so long steps need long rows. The tip is interpolated between them.
+        """
+        model = self.model.with_tolerance(tolerance)
+        times = np.arange(-1, round(TIMES[-1] / row) + 1) * row
+        program = np.outer(times >= 0, self._step)
+        weights = np.transpose([np.interp(TIMES, times, unit) for unit in np.eye(len(times))])
+        return lambda: weights @ continuum.simulate(model, times, program).tip
 
     def long_motion(self) -> np.ndarray:
         """Ten seconds, with a step at the start of each."""

@@ -28,6 +28,9 @@ from experiments.runtime import timed
 _POSES = 10
 _LANES, _CHECKED_LANES = 256, 4
 _ACCELERATOR_LANES = 4096
+# What softarm may choose from within the rougher level.
+_TOLERANCES = 0.03, 0.01, 0.004, 0.001, 0.0002
+_ROWS = tuple(1 / rate for rate in (20, 25, 30, 40, 50, 100))  # [s]
 
 
 class Heat(NamedTuple):
@@ -95,14 +98,20 @@ def _against_mujoco(work: _Work) -> Iterator[Heat]:
         usual = among(*like)
         return {"MuJoCo": among(usual.name, *lumped), "MuJoCo's usual chain": usual}
 
-    for level, ours in ((ACCURATE, work.own.motion), (ROUGH, work.own.motion)):
-        for name, best in winners(column.step[None], work.converged, level).items():
-            yield _motion(work, level, ours, name, best)
+    for name, best in winners(column.step[None], work.converged, ACCURATE).items():
+        yield _motion(work, ACCURATE, work.own.motion, name, best)
+
+    loose = [(f"{each:g}", partial(work.own.rough_motion, each)) for each in _TOLERANCES]
+    own = fastest(loose, _ROWS, work.converged, ROUGH)
+    how = f"softarm's tolerance is {own.name}, with rows of {own.step * 1e3:.0f} ms"
+    for name, best in winners(column.step[None], work.converged, ROUGH).items():
+        heat = _motion(work, ROUGH, own.run, name, best)
+        yield heat._replace(agreement=f"{heat.agreement}; {how}")
 
     ours, converged = partial(response, work.own.model, work.batch), work.converged_lanes
     error = rms(ours()[:_CHECKED_LANES] - converged)
     for name, best in winners(work.batch[:_CHECKED_LANES], converged, ACCURATE).items():
-        times = least_times(ours, arms[best.name].motions(work.batch, best.step, cores()), rounds=3)
+        times = least_times(ours, arms[best.name].motions(work.batch, best.step, cores()), rounds=2)
         title = f"{_LANES} motions on {cores()} cores"
         yield Heat(title, times[0], f"{name}, {best}", times[1], _errors(ACCURATE, error, best))
 
@@ -157,9 +166,8 @@ def _against_itself(work: _Work) -> Iterator[Heat]:
         many = partial(one, work.column.random_steps(_ACCELERATOR_LANES))
         ours, other = least_times(partial(one, work.batch), many, rounds=3)
         against = f"softarm, {_ACCELERATOR_LANES} on {jax.devices()[0].device_kind}"
-        yield Heat(
-            f"{_LANES} motions", ours, against, other, f"{_ACCELERATOR_LANES / other:.0f} a second"
-        )
+        rate = f"{_ACCELERATOR_LANES / other:.0f} a second"
+        yield Heat(f"{_LANES} motions", ours, against, other, rate)
 
 
 def _best(work: _Work, peers: dict[str, Any], steps: tuple[float, ...]) -> Trial:
