@@ -205,6 +205,7 @@ class Space:
     def __init__(self, parameters: Sequence[Parameter], **counts: int) -> None:
         self.parameters, self.size = tuple(parameters), 0
         self.index: dict[str, np.ndarray] = {}  # of each key's entries, in its own shape
+        self._having: dict[Effect, tuple[Parameter, ...]] = {}
         for each in parameters:
             if each.key in self.index:
                 raise ValueError(f"the parameter '{each.key}' is declared twice")
@@ -214,7 +215,9 @@ class Space:
 
     def having(self, effects: Effect) -> tuple[Parameter, ...]:
         """The parameters with any of these effects."""
-        return tuple(each for each in self.parameters if each.effect & effects)
+        if effects not in self._having:
+            self._having[effects] = tuple(p for p in self.parameters if p.effect & effects)
+        return self._having[effects]
 
     def columns(self, effects: Effect) -> np.ndarray:
         """Their indices in theta, end to end."""

@@ -18,6 +18,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from continuum.calibration.rest import Statics
 from continuum.calibration.samples import Samples
@@ -31,6 +32,7 @@ _SOFTEST = 0.05  # retuning leaves this share of omega^2, so that no mode become
 _LONGEST = 40  # periods that a step is remembered for. Fewer would pass for damping of about 1%
 _DECAYED = 6  # time constants, after which 0.25% of a step is left
 _MOST_TAPS = 1500
+_LARGE_WINDOW = 15_000  # numbers: smaller ones are copied, so that a pose's samples are one product
 
 
 class Tuning(NamedTuple):
@@ -143,17 +145,25 @@ def convolved(
 
     `series` (T, ...) is p at every tick, and the samples show it after a `delay` [s].
     """
-    changes, taps = np.diff(series, axis=0).reshape(len(series) - 1, -1), kernels.shape[-1]
     backward = np.pad(kernels[..., ::-1], ((0, 0), (0, 0), (1, 1))).astype(series.dtype)
-    # At the ticks before and after each sample, which are then interpolated.
-    both = np.concatenate([backward[..., 1:], backward[..., :-1]], axis=1)
-    ticks, fraction = np.divmod(samples.delayed(delay), 1)
-    ends = ticks.astype(int) + 1
-    counts = np.minimum(taps + 1, ends - samples.starts[samples.excerpt])
-    found = np.empty((len(pose), both.shape[1], changes.shape[1]), series.dtype)
-    rows = zip(found, pose.tolist(), ends.tolist(), counts.tolist(), strict=True)
-    for row, own, end, count in rows:
-        np.matmul(both[own, :, -count:], changes[end - count : end], out=row)
-    before, after = np.split(found, 2, axis=1)
-    found = before + fraction[:, None, None] * (after - before)
+    taps, (ticks, fraction) = kernels.shape[-1] + 1, np.divmod(samples.delayed(delay), 1)
+    changes = np.diff(series, axis=0).reshape(len(series) - 1, -1)
+    # Before each excerpt nothing changed, for as long as the kernels remember.
+    still = np.zeros((taps, changes.shape[1]), series.dtype)
+    excerpts = np.split(changes, samples.starts[1:-1])
+    changes = np.vstack([part for excerpt in excerpts for part in (still, excerpt)])
+    firsts = ticks.astype(int) + 1 + taps * samples.excerpt
+    found = np.empty((len(pose), kernels.shape[1], changes.shape[1]))
+    if still.size > _LARGE_WINDOW:
+        for row, (own, first, late) in enumerate(zip(pose, firsts, fraction.tolist(), strict=True)):
+            kernel = (1 - late) * backward[own, :, 1:] + late * backward[own, :, :-1]
+            found[row] = kernel @ changes[first : first + taps]
+    else:
+        windows = sliding_window_view(changes.T.copy(), taps, axis=1).swapaxes(0, 1)
+        for own, kernel in enumerate(backward):
+            rows = np.flatnonzero(pose == own)
+            either = np.vstack([kernel[:, 1:], kernel[:, :-1]])  # for the ticks before and after
+            both = windows[firsts[rows]].reshape(-1, taps) @ either.T
+            before, after = both.reshape(-1, changes.shape[1], 2, len(kernel)).transpose(2, 0, 3, 1)
+            found[rows] = before + fraction[rows, None, None] * (after - before)
     return found.reshape(*found.shape[:2], *series.shape[1:])

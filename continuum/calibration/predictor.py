@@ -113,12 +113,12 @@ class Predictor(NamedTuple):
 
         # `equivalent` is linear in the effective pressures, so it carries their derivatives too.
         by_pressure = rest.by_pressure[..., : effective.shape[1]]
-        by_mode = by_pressure[:, None] @ self.modes.participation[self.pose]
+        by_mode = np.einsum("nki,nmic->nmkc", by_pressure, self.modes.participation[self.pose])
         at_once = self.samples.sampled(series[:, 1:], tuning.delay)
         by_drive = by_pressure[:, :, None] * at_once[:, None]
         # Single precision is quicker, and finer than the differences.
         lacking = self._convolved(series[:, 1:].astype(np.float32), tuning)
-        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, lacking, optimize=True)
+        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, lacking)
         for column, by_channel in zip(columns, np.moveaxis(by_drive, 2, 0), strict=True):
             jacobian[..., column] += by_channel if column.ndim else by_channel.sum(-1)
         values = rest.readings - self.samples.readings

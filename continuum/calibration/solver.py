@@ -108,8 +108,9 @@ class Trial(NamedTuple):
 
     def weighted(self, w: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted errors (n, k), and their Jacobian (n, k, free unknowns)."""
-        by_theta = (self.residuals.jacobian * w[..., None]).reshape(w.size, -1)
-        by_unknown = by_theta @ self.prior.loadings[:, free]
+        used = self.prior.loadings[:, free].any(1)
+        by_theta = (self.residuals.jacobian[..., used] * w[..., None]).reshape(w.size, -1)
+        by_unknown = by_theta @ self.prior.loadings[np.ix_(used, free)]
         return np.nan_to_num(self.errors) * w, by_unknown.reshape(*w.shape, -1)
 
     def covariance(self, widths: np.ndarray) -> np.ndarray:
