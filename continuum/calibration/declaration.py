@@ -267,4 +267,6 @@ class Prior(NamedTuple):
 
     def unknowns_for(self, theta: np.ndarray, widths: np.ndarray) -> np.ndarray:
         """The likeliest unknowns that move theta so far from its mean, or else come nearest."""
-        return widths * np.linalg.lstsq(self.loadings * widths, theta)[0]
+        free, unknowns = widths > 0, np.zeros(len(widths))
+        unknowns[free] = np.linalg.lstsq((self.loadings * widths)[:, free], theta)[0]
+        return widths * unknowns

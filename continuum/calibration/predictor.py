@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax import Array
 
 from continuum.bounds import Bounds
@@ -22,6 +23,7 @@ from continuum.calibration.pushes import push_numbers
 from continuum.calibration.rest import AtRest, Statics
 from continuum.calibration.samples import Samples
 from continuum.calibration.tracks import Layout
+from continuum.compiled import calling_thread
 from continuum.models import Drive, DriveState
 from continuum.precision import jit64
 
@@ -56,14 +58,16 @@ _compiled_map = jit64(Drive.static_map)
 
 def _static_map(drive: Drive, pressures: np.ndarray) -> np.ndarray:
     # The learned residual is most of the work, and most fits never have one.
-    return _compiled_map(drive.trimmed(), pressures)
+    with jax.default_device(calling_thread()):
+        return _compiled_map(drive.trimmed(), pressures)
 
 
 def after_memory(drive: Drive, samples: Samples) -> np.ndarray:
     """(T and some padding, channels): the pressures that go into the static map [Pa]."""
     program = np.pad(samples.program, ((0, -len(samples.program) % _PADDING), (0, 0)))
     resets = np.isin(np.arange(len(program)), samples.starts[:-1])
-    return _scan_memory(drive, program, resets, samples.tick)
+    with jax.default_device(calling_thread()):
+        return _scan_memory(drive, program, resets, samples.tick)
 
 
 def with_law_range(start: Setup, samples: Samples, bounds: Bounds) -> Setup:
@@ -73,6 +77,31 @@ def with_law_range(start: Setup, samples: Samples, bounds: Bounds) -> Setup:
         farthest = np.quantile(side * samples.program, 0.999, axis=0).max()
         start = start.replaced(f"drive.{key}", side * np.round(max(farthest, least)))
     return start
+
+
+class Direction(NamedTuple):
+    """A unit step in k entries of one of the drive's parameters, on every channel at once."""
+
+    columns: np.ndarray  # (channels, k) of theta, or (1, k) where the channels share them
+    shape: np.ndarray  # (k,)
+
+    def add_to(self, jacobian: np.ndarray, by_channel: np.ndarray) -> None:
+        """`by_channel` (..., channels) is the derivative along it, through each one's pressure."""
+        own = by_channel if len(self.columns) > 1 else by_channel.sum(-1, keepdims=True)
+        jacobian[..., self.columns] += own[..., None] * self.shape
+
+
+def _directions(index: np.ndarray, wanted: np.ndarray) -> list[Direction]:
+    """As few as span the `wanted` ones, in the (channels or 1, entries) columns of a parameter.
+
+    A pressure law that has only a trend needs one, however many knots it has.
+    """
+    index = index[:, wanted[index].any((0, 2))]
+    if index.shape[1] > 1:
+        shapes = scipy.linalg.orth(np.hstack(wanted[index])).T
+        if len(shapes) < index.shape[1]:
+            return [Direction(index, shape) for shape in shapes]
+    return [Direction(columns[:, None], np.ones(1)) for columns in index.T]
 
 
 class Predictor(NamedTuple):
@@ -91,11 +120,12 @@ class Predictor(NamedTuple):
     def residuals(
         self, theta: np.ndarray, wanted: np.ndarray, near: Residuals | None = None
     ) -> Residuals:
-        """The errors at theta, and their Jacobian. Only its `wanted` columns are sure to be there.
+        """The errors at theta, and their Jacobian.
 
+        That is sure to be right only along the `wanted` (entries of theta, m) directions.
         The static solves start from those of the residuals `near` these.
         """
-        series, columns = self._drive_series(theta, wanted)
+        series, directions = self._drive_series(theta, wanted)
         effective, tuning = np.ascontiguousarray(series[:, 0]), self.tuning(theta)
         pressures = self.equivalent(effective, tuning)
         guesses = np.where(near.rest.solved[:, None], near.rest.q, 0.0) if near else None
@@ -106,7 +136,7 @@ class Predictor(NamedTuple):
 
         steps = _TUNING_STEP * np.diag([tuning.stiffness, tuning.damping, 1.0, 1.0])
         for step, gradient in zip(steps, self.tuning_jacobian(theta), strict=True):
-            if gradient[wanted].any():
+            if wanted[gradient != 0].any():
                 change = self.equivalent(effective, Tuning(*(tuning + step))) - pressures
                 by_tuning = np.einsum("nki,ni->nk", rest.by_pressure, change / _TUNING_STEP)
                 jacobian[..., gradient != 0] += by_tuning[..., None] * gradient[gradient != 0]
@@ -119,8 +149,8 @@ class Predictor(NamedTuple):
         # Single precision is quicker, and finer than the differences.
         lacking = self._convolved(series[:, 1:].astype(np.float32), tuning)
         by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, lacking)
-        for column, by_channel in zip(columns, np.moveaxis(by_drive, 2, 0), strict=True):
-            jacobian[..., column] += by_channel if column.ndim else by_channel.sum(-1)
+        for direction, by_channel in zip(directions, np.moveaxis(by_drive, 2, 0), strict=True):
+            direction.add_to(jacobian, by_channel)
         values = rest.readings - self.samples.readings
         if self.samples.loads is not None:
             # A push's own offset is small, so it acts through the point of contact's derivative.
@@ -201,25 +231,27 @@ class Predictor(NamedTuple):
 
     def _drive_series(
         self, theta: np.ndarray, wanted: np.ndarray
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """(T, 1 + J, channels): the effective pressures, then J derivatives. And their columns.
+    ) -> tuple[np.ndarray, list[Direction]]:
+        """(T, 1 + J, channels): the effective pressures, then their derivatives in J directions.
 
         A channel's parameter moves hardly any other channel. So one step of it on every channel at
-        once gives the derivative for each, and such a derivative has (channels,) columns of theta.
+        once gives the derivative for each.
         """
         stepped = []
         for parameter in self.space.having(_DRIVE):
             index = self.space.index[parameter.key]
-            sets = index.reshape(len(index), -1).T if parameter.per == "channels" else index.ravel()
-            stepped += [(parameter.effect, columns) for columns in sets if wanted[columns].any()]
+            index = index.reshape(len(index) if parameter.per == "channels" else 1, -1)
+            stepped += [(parameter.effect, each) for each in _directions(index, wanted)]
 
         drive = self.drive(theta)
         inner = after_memory(drive, self.samples)
         series = np.empty((len(inner), 1 + len(stepped), inner.shape[1]))
         series[:, 0] = effective = _static_map(drive, inner)
         in_memory = Effect.MEMORY | Effect.LAW if drive.swelling else Effect.MEMORY
-        for place, (effect, columns) in enumerate(stepped, 1):
-            drive = self.drive(theta + _DRIVE_STEP * np.isin(np.arange(len(theta)), columns))
+        for place, (effect, direction) in enumerate(stepped, 1):
+            there = theta.copy()
+            there[direction.columns] += _DRIVE_STEP * direction.shape
+            drive = self.drive(there)
             moved = after_memory(drive, self.samples) if effect & in_memory else inner
             series[:, place] = (_static_map(drive, moved) - effective) / _DRIVE_STEP
-        return series, [columns for _, columns in stepped]
+        return series, [direction for _, direction in stepped]

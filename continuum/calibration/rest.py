@@ -25,7 +25,7 @@ from jax.flatten_util import ravel_pytree
 from continuum.calibration.declaration import Effect, Parameter, Setup, Space, applied
 from continuum.calibration.sensors import Sensors, chunks, readings_at, stations_read
 from continuum.calibration.tracks import Layout
-from continuum.compiled import ON_ONE_THREAD
+from continuum.compiled import ON_ONE_THREAD, calling_thread
 from continuum.cores import cores
 from continuum.interpreted import interpreted
 from continuum.mechanics.body import Frame
@@ -80,7 +80,7 @@ class Statics:
         self._arm, self._straight = found[0], start.model.straight()
         self._layout, self._channels = layout, len(start.drive.offset)
         with jax.enable_x64(True):  # handed over once, and not at every call
-            self._fixed = jax.device_put(found)
+            self._fixed = jax.device_put(found, calling_thread())
 
     def at_rest(
         self, inputs: np.ndarray, guesses: np.ndarray | None = None, *, derivatives: bool = True
@@ -124,6 +124,8 @@ def _mounted(
         return arm, arm
 
     slopes, arm = jax.jacfwd(mounted, has_aux=True)(vector)
+    # Each sample reads them all, which takes half as long in single precision.
+    slopes = jax.tree.map(lambda slope: slope.astype(np.float32), slopes)
     return arm, slopes, statics.precompute(arm.rod, straight=False)
 
 
@@ -142,7 +144,7 @@ def _at_rest(
     channels: int,
     layout: Layout,
 ) -> tuple[Array, ...]:
-    nodes, entries = arm.rod.grid.stations, np.zeros(slopes.gravity.shape[-1])
+    nodes, entries = arm.rod.grid.stations, np.zeros(slopes.gravity.shape[-1], np.float32)
 
     def one(sample: tuple[Array, Array]) -> tuple[Array, ...]:
         inputs, guess = sample
@@ -166,13 +168,17 @@ def _at_rest(
         (adjoint,) = jax.vmap(jax.linear_transpose(stiffness.solve, q))(by_q)
 
         def change(step: Array, of_inputs: Array) -> Any:
-            return linear(jax.tree.map(lambda slope: slope @ step, slopes), of_inputs)
+            return linear(
+                jax.tree.map(lambda slope: (slope @ step).astype(float), slopes), of_inputs
+            )
 
         def pulled_back() -> tuple[Array, Array]:
             seeds = np.eye(len(readings)), -adjoint
             return jax.vmap(jax.linear_transpose(change, entries, inputs))(seeds)
 
-        none = tuple(jnp.zeros((len(readings), len(each))) for each in (entries, inputs))
+        none = tuple(
+            jnp.zeros((len(readings), len(each)), each.dtype) for each in (entries, inputs)
+        )
         found = jax.lax.cond(derivatives, pulled_back, lambda: none)
         return readings, q, status == Status.SOLVED, *found
 

@@ -8,6 +8,7 @@ loss (SciPy manual, least_squares). The step is Levenberg and Marquardt's, with 
 the ratio of actual to predicted reduction (NEOS Guide, Trust-Region Methods).
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class Trial(NamedTuple):
     predictor: Predictor
     prior: Prior
     unknowns: np.ndarray
-    wanted: np.ndarray  # the entries of theta whose columns of the Jacobian are known
+    known: np.ndarray  # the unknowns in which the Jacobian is right
     residuals: Residuals
 
     @classmethod
@@ -59,9 +60,9 @@ class Trial(NamedTuple):
         near: Residuals | None = None,
     ) -> "Trial":
         """With the Jacobian for the `free` unknowns. The solves start from those `near` it."""
-        wanted = prior.loadings[:, free].any(1)
+        wanted = prior.loadings[:, free]
         found = predictor.residuals(prior.mean + prior.loadings @ unknowns, wanted, near)
-        return cls(predictor, prior, unknowns, wanted, found)
+        return cls(predictor, prior, unknowns, free, found)
 
     @property
     def theta(self) -> np.ndarray:
@@ -77,9 +78,8 @@ class Trial(NamedTuple):
 
     def moved(self, free: np.ndarray, unknowns: np.ndarray | None = None) -> "Trial":
         """At these unknowns or else its own, with the Jacobian for the `free` ones."""
-        known = self.wanted[self.prior.loadings[:, free].any(1)].all()
         unknowns = self.unknowns if unknowns is None else unknowns
-        if known and np.array_equal(unknowns, self.unknowns):
+        if self.known[free].all() and np.array_equal(unknowns, self.unknowns):
             return self
         return Trial.at(self.predictor, self.prior, unknowns, free, self.residuals)
 
@@ -185,15 +185,19 @@ def choose_scales(
         right = others.T @ targets[rows & ~inside].ravel()
         splits.append((others.T @ others, right, jacobian[inside, first], targets[inside, first]))
 
-    def loss(scales: dict[str, float]) -> float:
+    @functools.cache
+    def loss(*chosen: tuple[str, float]) -> float:
+        scales, total = dict(chosen), 0.0
         widths = trial.prior.widths(scales)[free]
-        used, total = widths > 0, 0.0
+        used, unknowns = widths > 0, np.zeros(len(widths))
         for normal, right, held, wanted in splits:
             system = normal[np.ix_(used, used)] + np.diag(widths[used] ** -2)
-            total += ((held[..., used] @ np.linalg.solve(system, right[used]) - wanted) ** 2).sum()
+            unknowns[used] = np.linalg.solve(system, right[used])
+            total += ((np.tensordot(held, unknowns, 1) - wanted) ** 2).sum()
         margins = sum(_WIDENED if scales[part] > 1 else scales[part] > 0 for part in parts)
         return np.log(total + floor) + _MARGIN * margins
 
     for part in [*reversed(list(parts)), *parts]:
-        scales = min((scales | {part: scale} for scale in (0.0, *parts[part])), key=loss)
+        tried = (scales | {part: scale} for scale in (0.0, *parts[part]))
+        scales = min(tried, key=lambda each: loss(*each.items()))
     return {part: scale for part, scale in scales.items() if scale}

@@ -115,7 +115,7 @@ class HeldPredictor(Predictor):
     def residuals(
         self, theta: np.ndarray, wanted: np.ndarray, near: Residuals | None = None
     ) -> Residuals:
-        series, columns = self._drive_series(theta, wanted)
+        series, directions = self._drive_series(theta, wanted)
         # A tick early, so that none of the next row's pressure is mixed in.
         series, measured = self.samples.sampled(series, self.samples.tick), self.samples.readings
         entries, inputs = self.space.split(theta, Effect.STATICS), (series[:, 0], measured[:, 1])
@@ -123,9 +123,8 @@ class HeldPredictor(Predictor):
         force, by_theta, by_pressure = (self.layout.unit * each for each in found)
         jacobian = np.zeros((*measured.shape, len(theta)))
         jacobian[:, 0, self.space.columns(Effect.STATICS)] = by_theta
-        for column, change in zip(columns, series[:, 1:].swapaxes(0, 1), strict=True):
-            by_channel = by_pressure * change
-            jacobian[:, 0, column] += by_channel if column.ndim else by_channel.sum(-1)
+        for direction, change in zip(directions, series[:, 1:].swapaxes(0, 1), strict=True):
+            direction.add_to(jacobian[:, 0], by_pressure * change)
         readings = np.column_stack([force, measured[:, 1]])
         rest = AtRest(readings, measured[:, 1], np.isfinite(force), by_theta, by_pressure)
         return Residuals(readings - measured, jacobian, series[:, 0], rest)

@@ -82,13 +82,13 @@ def test_the_predictors_jacobian_matches_finite_differences(arm, log, loaded):
     theta[space.index["push_offsets"]] = 0.0  # it leaves out how their effect changes
     # These two pass one channel's lag and offset on to the others, which the Jacobian leaves out.
     theta[space.index["rbf_weights"]] = theta[space.index["coupling"]] = 0.0
-    everything = np.ones(space.size, dtype=bool)
-    jacobian = predictor.residuals(theta, everything).jacobian
-
-    for parameter in space.parameters:
-        index, step = space.index[parameter.key], np.zeros(space.size)
+    steps = np.zeros((space.size, len(space.parameters)))
+    for step, index in zip(steps.T, space.index.values(), strict=True):
         step[index] = 1e-6 * random.uniform(0.5, 1.5, index.shape)
-        up, down = (predictor.residuals(theta + s, ~everything).values for s in (step, -step))
+    jacobian = predictor.residuals(theta, steps).jacobian
+
+    for parameter, step in zip(space.parameters, steps.T, strict=True):
+        up, down = (predictor.residuals(theta + s, steps[:, :0]).values for s in (step, -step))
         wanted = (up - down) / 2
         # The statics are as exact as the rod's quadrature. The rest are forward differences.
         allowed = (3e-5 if parameter.effect == Effect.STATICS else 3e-4) * np.abs(wanted).max()

@@ -86,4 +86,5 @@ def _compile_controller(arm: "continuum.Arm", path: Callable[[], "controllers.Pa
     # With an offset, however small, the arm has the form of one that is fitted.
     channels = tuple(each.model_copy(update={"offset": 1.0}) for each in arm.fit.channels)
     arm = arm.model_copy(update={"calibration": arm.fit.model_copy(update={"channels": channels})})
-    controllers.Servo(arm, path(), controller="predictive")
+    start = controllers.Path(path().times[:2], path().points[:2])  # there is less to plan
+    controllers.Servo(arm, start, controller="predictive", as_track=True)
