@@ -120,9 +120,7 @@ class Effect(enum.Flag):
     STATICS = enum.auto()  # the arm at rest or its sensors. JAX must be able to trace it
     MODES = enum.auto()  # the natural frequencies, the damping or the delay
     WALLS = enum.auto()  # the stiffness that chambers add, where they are no pistons
-    MEMORY = enum.auto()  # the drive's lags, hysteresis and creep
-    LAW = enum.auto()  # the pressure law, on whose slope the lag may depend
-    MAP = enum.auto()  # the rest of the drive's static map
+    DRIVE = enum.auto()  # its lags, hysteresis and creep, or its static map
     PUSHES = enum.auto()  # only the readings during single pushes, and nothing in a Setup
 
 

@@ -21,9 +21,10 @@ from scipy.spatial.transform import Rotation
 from continuum.bounds import Bounds
 from continuum.calibration.declaration import ALWAYS, CORE, Context, Prior
 from continuum.calibration.diagnosis import reversed_body
+from continuum.calibration.drives import each_channel
 from continuum.calibration.numerics import align, rms, rotation_between, spread
 from continuum.calibration.parameters import OPTIONAL
-from continuum.calibration.predictor import Predictor, after_memory
+from continuum.calibration.predictor import Predictor
 from continuum.calibration.samples import load_scale
 from continuum.calibration.solver import Trial, minimise
 from continuum.errors import InputError
@@ -66,8 +67,8 @@ class HoseSearch:
 
         # A linear fit is enough to find the lag roughly, and to set wild positions aside.
         tips, typical = samples.readings[:, first], rough.drive(np.zeros(rough.space.size))
-        drives = {lag: typical._replace(lag=typical.lag * np.exp(lag)) for lag in _LAGS}
-        series = {lag: after_memory(drives[lag], samples) for lag in _LAGS}
+        drives = [typical._replace(lag=typical.lag * np.exp(lag)) for lag in _LAGS]
+        series = dict(zip(_LAGS, each_channel(drives, samples)[0].swapaxes(0, 1), strict=True))
         tried = {lag: samples.sampled(series[lag], float(typical.delay)) for lag in _LAGS}
         if samples.loads is not None:
             # Their linear effect is taken out, as the frame that they act in is not yet known.

@@ -159,15 +159,15 @@ OF_KINDS = [
         remedy="",
         combinations=_whole_rubber,
     ),
-    Parameter("friction", Effect.MEMORY, _FRICTION, {TIMING: 1.5}, RAMPS, suits=_has(Muscles)),
+    Parameter("friction", Effect.DRIVE, _FRICTION, {TIMING: 1.5}, RAMPS, suits=_has(Muscles)),
     Parameter(
-        "friction_width", Effect.MEMORY, _FRICTION_WIDTH, {TIMING: 0.8}, RAMPS, suits=_has(Muscles)
+        "friction_width", Effect.DRIVE, _FRICTION_WIDTH, {TIMING: 0.8}, RAMPS, suits=_has(Muscles)
     ),
     # The knee of one play operator has harmonics that smooth hysteresis lacks. A controller that
     # makes up for them shakes the arm at its natural frequency.
     Parameter(
         "fine_hysteresis",
-        Effect.MEMORY,
+        Effect.DRIVE,
         SHARE,
         {TIMING: 1.2},
         RAMPS,

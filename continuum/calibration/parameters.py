@@ -171,7 +171,7 @@ def _factor(key: str, per: str, fields: str, prior: Any, remedy: str, **more: An
 
 
 def _of_memory(key: str, transform: Transform, prior: Any, remedy: str, **more: Any) -> Parameter:
-    return Parameter(key, Effect.MEMORY, transform, prior, remedy, **more)
+    return Parameter(key, Effect.DRIVE, transform, prior, remedy, **more)
 
 
 def _near_the_arm(context: Context) -> Terms:
@@ -236,7 +236,7 @@ PARAMETERS = [
     Parameter("damping", Effect.MODES, FACTOR, {TIMING: 1.0}, STEPS, apply="damping"),
     Parameter(
         "lag",
-        Effect.MEMORY,
+        Effect.DRIVE,
         duration(_TYPICAL_LAG),
         {CORE: Tied(shared=1.5), "uneven lags": Tied(segment=0.3, channel=0.3)},
         per="channels",
@@ -270,7 +270,7 @@ PARAMETERS = [
     *LAWS,
     Parameter(
         "offset",
-        Effect.LAW,
+        Effect.DRIVE,
         pressure(lambda x: x),
         {"pressure offsets": Tied(channel=0.02)},
         "Log the arm vented, and ramp each channel slowly up from zero.",
@@ -278,7 +278,7 @@ PARAMETERS = [
     ),
     Parameter(
         "coupling",
-        Effect.MAP,
+        Effect.DRIVE,
         linear("", -5, 5),
         _coupling_prior,
         "Hold one chamber high while the others of its segment move.",
@@ -287,7 +287,7 @@ PARAMETERS = [
     ),
     Parameter(
         "rbf_weights",
-        Effect.MAP,
+        Effect.DRIVE,
         pressure(lambda x: x),
         residual.prior,
         per="channels",

@@ -10,28 +10,21 @@ and of the modes' tuning. What the stand-in leaves out is added back as a `defec
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
-from jax import Array
 
 from continuum.bounds import Bounds
 from continuum.calibration.declaration import Effect, Setup, Space, applied
+from continuum.calibration.drives import Direction, directions_in, effective_and_changes
 from continuum.calibration.modal import Modes, Tuning, convolved, elasticity, modes_about
 from continuum.calibration.pushes import push_numbers
 from continuum.calibration.rest import AtRest, Statics
 from continuum.calibration.samples import Samples
 from continuum.calibration.tracks import Layout
-from continuum.compiled import calling_thread
-from continuum.models import Drive, DriveState
-from continuum.precision import jit64
+from continuum.models import Drive
 
-_PADDING = 1024  # ticks: logs of about one length share compiled code
 _TUNING_STEP, _DRIVE_STEP = 1e-4, 1e-5  # finite-difference steps
 _LEAST_LAW = 0.03  # of the narrowest range: the pressure law's knots spread over this at least
-_DRIVE = Effect.MEMORY | Effect.LAW | Effect.MAP
-_ALL = Effect.STATICS | Effect.MODES | _DRIVE
+_ALL = Effect.STATICS | Effect.MODES | Effect.DRIVE
 
 
 class Residuals(NamedTuple):
@@ -43,33 +36,6 @@ class Residuals(NamedTuple):
     rest: AtRest  # under those
 
 
-@jit64
-def _scan_memory(drive: Drive, program: Array, resets: Array, tick: Array) -> Array:
-    def step(state: DriveState, row: tuple[Array, Array]) -> tuple[DriveState, Array]:
-        commands, reset = row
-        state = jax.tree.map(lambda held: jnp.where(reset, commands, held), state)
-        return drive.step_memory(state, commands, tick)
-
-    return jax.lax.scan(step, drive.rest(program[0]), (program, resets))[1]
-
-
-_compiled_map = jit64(Drive.static_map)
-
-
-def _static_map(drive: Drive, pressures: np.ndarray) -> np.ndarray:
-    # The learned residual is most of the work, and most fits never have one.
-    with jax.default_device(calling_thread()):
-        return _compiled_map(drive.trimmed(), pressures)
-
-
-def after_memory(drive: Drive, samples: Samples) -> np.ndarray:
-    """(T and some padding, channels): the pressures that go into the static map [Pa]."""
-    program = np.pad(samples.program, ((0, -len(samples.program) % _PADDING), (0, 0)))
-    resets = np.isin(np.arange(len(program)), samples.starts[:-1])
-    with jax.default_device(calling_thread()):
-        return _scan_memory(drive, program, resets, samples.tick)
-
-
 def with_law_range(start: Setup, samples: Samples, bounds: Bounds) -> Setup:
     """With the pressure law's knots spread over the logged pressures."""
     least = _LEAST_LAW * bounds.span.min()
@@ -77,31 +43,6 @@ def with_law_range(start: Setup, samples: Samples, bounds: Bounds) -> Setup:
         farthest = np.quantile(side * samples.program, 0.999, axis=0).max()
         start = start.replaced(f"drive.{key}", side * np.round(max(farthest, least)))
     return start
-
-
-class Direction(NamedTuple):
-    """A unit step in k entries of one of the drive's parameters, on every channel at once."""
-
-    columns: np.ndarray  # (channels, k) of theta, or (1, k) where the channels share them
-    shape: np.ndarray  # (k,)
-
-    def add_to(self, jacobian: np.ndarray, by_channel: np.ndarray) -> None:
-        """`by_channel` (..., channels) is the derivative along it, through each one's pressure."""
-        own = by_channel if len(self.columns) > 1 else by_channel.sum(-1, keepdims=True)
-        jacobian[..., self.columns] += own[..., None] * self.shape
-
-
-def _directions(index: np.ndarray, wanted: np.ndarray) -> list[Direction]:
-    """As few as span the `wanted` ones, in the (channels or 1, entries) columns of a parameter.
-
-    A pressure law that has only a trend needs one, however many knots it has.
-    """
-    index = index[:, wanted[index].any((0, 2))]
-    if index.shape[1] > 1:
-        shapes = scipy.linalg.orth(np.hstack(wanted[index])).T
-        if len(shapes) < index.shape[1]:
-            return [Direction(index, shape) for shape in shapes]
-    return [Direction(columns[:, None], np.ones(1)) for columns in index.T]
 
 
 class Predictor(NamedTuple):
@@ -125,8 +66,8 @@ class Predictor(NamedTuple):
         That is sure to be right only along the `wanted` (entries of theta, m) directions.
         The static solves start from those of the residuals `near` these.
         """
-        series, directions = self._drive_series(theta, wanted)
-        effective, tuning = np.ascontiguousarray(series[:, 0]), self.tuning(theta)
+        effective, slopes, directions = self._drive_series(theta, wanted)
+        tuning = self.tuning(theta)
         pressures = self.equivalent(effective, tuning)
         guesses = np.where(near.rest.solved[:, None], near.rest.q, 0.0) if near else None
         rest = self.statics(theta).at_rest(pressures, guesses)
@@ -144,11 +85,9 @@ class Predictor(NamedTuple):
         # `equivalent` is linear in the effective pressures, so it carries their derivatives too.
         by_pressure = rest.by_pressure[..., : effective.shape[1]]
         by_mode = np.einsum("nki,nmic->nmkc", by_pressure, self.modes.participation[self.pose])
-        at_once = self.samples.sampled(series[:, 1:], tuning.delay)
+        at_once = self.samples.sampled(slopes, tuning.delay)
         by_drive = by_pressure[:, :, None] * at_once[:, None]
-        # Single precision is quicker, and finer than the differences.
-        lacking = self._convolved(series[:, 1:].astype(np.float32), tuning)
-        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, lacking)
+        by_drive -= np.einsum("nmkc,nmjc->nkjc", by_mode, self._convolved(slopes, tuning))
         for direction, by_channel in zip(directions, np.moveaxis(by_drive, 2, 0), strict=True):
             direction.add_to(jacobian, by_channel)
         values = rest.readings - self.samples.readings
@@ -182,12 +121,12 @@ class Predictor(NamedTuple):
 
     def drive(self, theta: np.ndarray) -> Drive:
         """The drive at theta, with only the regulator's delay."""
-        return Drive._make(np.asarray(leaf, float) for leaf in self.fitted(theta, _DRIVE).drive)
+        drive = self.fitted(theta, Effect.DRIVE).drive
+        return Drive._make(np.asarray(leaf, float) for leaf in drive)
 
     def effective(self, theta: np.ndarray) -> np.ndarray:
         """(T, channels): the drive's output at every tick [Pa]."""
-        drive = self.drive(theta)
-        return _static_map(drive, after_memory(drive, self.samples))
+        return effective_and_changes(self.drive(theta), [], self.samples)[0]
 
     def tuning(self, theta: np.ndarray) -> Tuning:
         """How the response in time at theta differs from that of the known modes."""
@@ -231,27 +170,21 @@ class Predictor(NamedTuple):
 
     def _drive_series(
         self, theta: np.ndarray, wanted: np.ndarray
-    ) -> tuple[np.ndarray, list[Direction]]:
-        """(T, 1 + J, channels): the effective pressures, then their derivatives in J directions.
+    ) -> tuple[np.ndarray, np.ndarray, list[Direction]]:
+        """(T, channels) effective pressures, and their slopes (T, J, channels) in J directions.
 
         A channel's parameter moves hardly any other channel. So one step of it on every channel at
         once gives the derivative for each.
         """
-        stepped = []
-        for parameter in self.space.having(_DRIVE):
+        directions, stepped = [], []
+        for parameter in self.space.having(Effect.DRIVE):
             index = self.space.index[parameter.key]
-            index = index.reshape(len(index) if parameter.per == "channels" else 1, -1)
-            stepped += [(parameter.effect, each) for each in _directions(index, wanted)]
-
-        drive = self.drive(theta)
-        inner = after_memory(drive, self.samples)
-        series = np.empty((len(inner), 1 + len(stepped), inner.shape[1]))
-        series[:, 0] = effective = _static_map(drive, inner)
-        in_memory = Effect.MEMORY | Effect.LAW if drive.swelling else Effect.MEMORY
-        for place, (effect, direction) in enumerate(stepped, 1):
+            rows = len(index) if parameter.per == "channels" else 1
+            directions += directions_in(index.reshape(rows, -1), wanted)
+        for columns, shape in directions:
             there = theta.copy()
-            there[direction.columns] += _DRIVE_STEP * direction.shape
-            drive = self.drive(there)
-            moved = after_memory(drive, self.samples) if effect & in_memory else inner
-            series[:, place] = (_static_map(drive, moved) - effective) / _DRIVE_STEP
-        return series, [direction for _, direction in stepped]
+            there[columns] += _DRIVE_STEP * shape
+            stepped.append(self.drive(there))
+        effective, changes = effective_and_changes(self.drive(theta), stepped, self.samples)
+        changes /= _DRIVE_STEP
+        return effective, changes, directions

@@ -83,7 +83,7 @@ def _ballooning(axes: dict[str, np.ndarray], _: Context) -> Iterator[Combination
 LAWS = [
     Parameter(
         "slopes",
-        Effect.LAW,
+        Effect.DRIVE,
         FACTOR._replace(value=_slopes),
         _pressure_prior,
         per="channels",
@@ -92,7 +92,7 @@ LAWS = [
     ),
     Parameter(
         "vacuum_slopes",
-        Effect.LAW,
+        Effect.DRIVE,
         FACTOR._replace(value=lambda x, _: np.exp(x.clip(-_MOST, _MOST))),
         _vacuum_prior,
         per="channels",

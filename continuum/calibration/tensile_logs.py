@@ -115,7 +115,8 @@ class HeldPredictor(Predictor):
     def residuals(
         self, theta: np.ndarray, wanted: np.ndarray, near: Residuals | None = None
     ) -> Residuals:
-        series, directions = self._drive_series(theta, wanted)
+        effective, slopes, directions = self._drive_series(theta, wanted)
+        series = np.concatenate([effective[:, None], slopes], axis=1)
         # A tick early, so that none of the next row's pressure is mixed in.
         series, measured = self.samples.sampled(series, self.samples.tick), self.samples.readings
         entries, inputs = self.space.split(theta, Effect.STATICS), (series[:, 0], measured[:, 1])

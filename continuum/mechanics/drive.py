@@ -24,7 +24,14 @@ from continuum.arm.fitted import FINE_THRESHOLDS, KNOTS, RADIAL_BASES
 from continuum.mechanics import memory
 from continuum.precision import in_float64
 
-_GAPS = np.diff(KNOTS)
+_GAPS = np.diff(KNOTS)[:, None]
+MANY_CHANNELS = 32  # from here on, XLA vectorises over them if sums are written out
+
+
+def _over_gaps(terms: Array) -> Array:
+    if terms.shape[-1] < MANY_CHANNELS:
+        return terms.sum(-2)
+    return sum((terms[..., gap, :] for gap in range(1, len(_GAPS))), terms[..., 0, :])
 
 
 class DriveState(NamedTuple):
@@ -71,20 +78,32 @@ class Drive(NamedTuple):
     @in_float64
     def static_map(self, pressures: Array) -> Array:
         """The effective pressures once every lag has died away: (..., C) -> (..., C) [Pa]."""
+        return self.with_residual(self.coupled(self.law(pressures), pressures))
+
+    def law(self, pressures: Array) -> Array:
+        """(..., C): law(g), which each channel has to itself [Pa]."""
         gauge = pressures - self.offset
-        slopes, end, beyond, crossed = self._along_law(gauge)
-        curved = (jnp.diff(slopes) * crossed * (beyond - crossed * _GAPS / 2)).sum(-1)
-        mapped = slopes[..., 0] * gauge + end * curved
-        mapped *= jnp.exp((self.coupling * gauge[..., None, :]).sum(-1))
-        distances = (self.rbf_inputs * (mapped[..., None, :] - self.rbf_centres) ** 2).sum(-1)
-        bases = jnp.exp(-distances / (2 * self.rbf_widths**2))
-        return mapped + (self.rbf_weights * bases[..., None, :]).sum(-1)
+        first, rises, end, beyond, crossed = self._along_law(gauge)
+        return first * gauge + end * _over_gaps(rises * crossed * (beyond - crossed * _GAPS / 2))
+
+    def coupled(self, law: Array, pressures: Array) -> Array:
+        """(..., C): f, from the `law` at these pressures [Pa]."""
+        return law * jnp.exp((self.coupling * (pressures - self.offset)[..., None, :]).sum(-1))
+
+    def bases(self, f: Array) -> Array:
+        """(..., bases): those of the learned residual."""
+        distances = (self.rbf_inputs * (f[..., None, :] - self.rbf_centres) ** 2).sum(-1)
+        return jnp.exp(-distances / (2 * self.rbf_widths**2))
+
+    def with_residual(self, f: Array) -> Array:
+        """(..., C): the effective pressures [Pa]."""
+        return f + (self.rbf_weights * self.bases(f)[..., None, :]).sum(-1)
 
     @in_float64
     def law_slope(self, pressures: Array) -> Array:
         """(..., C): the slope of each channel's pressure law."""
-        slopes, _, _, crossed = self._along_law(pressures - self.offset)
-        return slopes[..., 0] + (jnp.diff(slopes) * crossed).sum(-1)
+        first, rises, _, _, crossed = self._along_law(pressures - self.offset)
+        return first + _over_gaps(rises * crossed)
 
     @property
     def reach(self) -> float:
@@ -110,16 +129,18 @@ class Drive(NamedTuple):
             rbf_weights=drive.rbf_weights[:, :count].copy(),
         )
 
-    def _along_law(self, gauge: Array) -> tuple[Array, Array, Array, Array]:
-        """The slopes and the last knot [Pa] on each pressure's side of zero.
+    def _along_law(self, gauge: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """On each pressure's side of zero: the first slope, its rises, and the last knot [Pa].
 
-        Then, for each gap between knots: how far past its start it is, and the share crossed.
+        Then how far past the start of each gap between knots it is, and the share crossed. What
+        each gap has is (..., gaps, C).
         """
-        sucks = gauge < 0
-        slopes = jnp.where(sucks[..., None], self.slopes[:, :1] * self.vacuum_slopes, self.slopes)
+        sucks, vacuum_slopes = gauge < 0, self.slopes[:, :1] * self.vacuum_slopes
+        slopes = jnp.where(sucks[..., None, :], vacuum_slopes.T, self.slopes.T)
         end = jnp.where(sucks, self.fitted_down_to, self.fitted_up_to)
-        beyond = (gauge / end)[..., None] - np.array(KNOTS[:-1])
-        return slopes, end, beyond, jnp.clip(beyond / _GAPS, 0.0, 1.0)
+        beyond = (gauge / end)[..., None, :] - np.array(KNOTS[:-1])[:, None]
+        crossed = jnp.clip(beyond / _GAPS, 0.0, 1.0)
+        return slopes[..., 0, :], jnp.diff(slopes, axis=-2), end, beyond, crossed
 
     def rest(self, pressures: Array) -> DriveState:
         """The state after holding (C,) pressures [Pa] for ever."""
@@ -146,7 +167,8 @@ class Drive(NamedTuple):
         regulated = memory.first_order_lag(state.regulated, held, self.regulator_lag, dt)
         outward = jnp.where(self.has_vacuum > 0, state.chamber, 1.0)
         venting = jnp.where((regulated.mean - state.chamber) * outward < 0, self.venting, 1.0)
-        lag = self.lag * self.law_slope(state.chamber) ** self.swelling * venting
+        swollen = jnp.exp(self.swelling * jnp.log(self.law_slope(state.chamber)))  # quicker than **
+        lag = self.lag * swollen * venting
         chamber = memory.first_order_lag(state.chamber, regulated, lag, dt)
         output, plays = chamber, []
         for before, operator in zip(state.plays, self._play_operators(), strict=True):
