@@ -126,11 +126,13 @@ def calibrate(
         return np.vstack(readings)
 
     trial = stages.with_early_correction(trial, rows, simulate, 2 * _SIMULATIONS)
-    trial, scales, last = stages.with_parts(trial, training)
+    plain, scales, last = stages.with_parts(trial, training)
     report(0.7)
-    trial, predicted = stages.with_defect_correction(trial, scales, rows, simulate, _SIMULATIONS)
+    trial, predicted = stages.with_defect_correction(plain, scales, rows, simulate, _SIMULATIONS)
     report(0.85)
-    trial, predicted = stages.against_the_files_stiffness(trial, predicted, scales, rows, simulate)
+    trial, predicted = stages.against_the_files_stiffness(
+        trial, predicted, plain, scales, rows, simulate
+    )
     if (whole := stages.with_last_parts(trial, training, last)) is not trial:
         predicted = simulate(whole)
     report(0.95)

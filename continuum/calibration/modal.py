@@ -164,6 +164,7 @@ def convolved(
             rows = np.flatnonzero(pose == own)
             either = np.vstack([kernel[:, 1:], kernel[:, :-1]])  # for the ticks before and after
             both = windows[firsts[rows]].reshape(-1, taps) @ either.T
-            before, after = both.reshape(-1, changes.shape[1], 2, len(kernel)).transpose(2, 0, 3, 1)
+            both = both.reshape(len(rows), changes.shape[1], 2, len(kernel))
+            before, after = both.transpose(2, 0, 3, 1)
             found[rows] = before + fraction[rows, None, None] * (after - before)
     return found.reshape(*found.shape[:2], *series.shape[1:])

@@ -229,19 +229,27 @@ def with_defect_correction(
 
 
 def against_the_files_stiffness(
-    trial: Trial, predicted: np.ndarray, scales: Scales, rows: Samples, simulate: Simulate
+    trial: Trial,
+    predicted: np.ndarray,
+    uncorrected: Trial,
+    scales: Scales,
+    rows: Samples,
+    simulate: Simulate,
 ) -> tuple[Trial, np.ndarray]:
     """The fit and its `predicted` readings, or a better pair from a start at the file's stiffness.
 
     At rest, a stiffer arm with stronger chambers is nearly the same arm. Only ringing tells them
     apart, and a wrong frequency with more delay can be a local minimum. The fast predictor errs
     too much in ringing to choose between the two, so full simulations do.
+    A fit that was far off while still `uncorrected` is challenged too, as defect correction leaves
+    such a minimum slowly, and may have stopped on the way.
     """
     predictor, prior, theta = trial.predictor, trial.prior, trial.theta
     index, training = predictor.space.index, ~predictor.samples.held_out
-    stiffness = theta[index["stiffness"]].mean()
+    stiffness, at_first = (each.theta[index["stiffness"]].mean() for each in (trial, uncorrected))
+    is_far, was_far = np.abs([stiffness, at_first]) >= _FAR_FROM_THE_FILE
     # A known load or strength tells them apart at rest too.
-    if abs(stiffness) < _FAR_FROM_THE_FILE or prior.context.loaded or prior.context.measured:
+    if not (is_far or was_far) or prior.context.loaded or prior.context.measured:
         return trial, predicted
     change, timing = np.zeros(len(theta)), [index["damping"], index["delay"]]
     change[np.append(index["stiffness"], index["strength"])] = -stiffness
@@ -251,7 +259,8 @@ def against_the_files_stiffness(
     rival = _with_new_modes(rival, scales)
     try:
         rival = refit(with_defect_correction(rival, scales, rows, simulate, 1)[0], training, scales)
-        if abs(rival.theta[index["stiffness"]].mean() - stiffness) < _FAR_FROM_THE_FILE / 2:
+        apart = abs(rival.theta[index["stiffness"]].mean() - stiffness)
+        if is_far and apart < _FAR_FROM_THE_FILE / 2:
             return trial, predicted  # the same minimum
         rival, its_own = with_defect_correction(rival, scales, rows, simulate, 2)
     except ConvergenceError:  # at the file's stiffness the arm may not even stand
