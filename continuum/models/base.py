@@ -53,6 +53,8 @@ class Model(abc.ABC):
     frame: Frame
     loads: tuple[Load, ...]
     structure: Structure = dataclasses.field(metadata=STATIC)
+    # Whether one step may span several rows of a program, and take their mean.
+    averages_rows: bool = dataclasses.field(default=False, kw_only=True, metadata=STATIC)
     tolerance: Any = dataclasses.field(
         default_factory=lambda: np.array(DEFAULT_TOLERANCE), kw_only=True
     )
@@ -131,7 +133,8 @@ class Model(abc.ABC):
     def with_tolerance(self, tolerance: float) -> Self:
         """With this bound on the error of a time step, over the arm's length. More is quicker.
 
-        In free air the time step and the rod's resolution follow it.
+        In free air the time step and the rod's resolution follow it. Where that makes the step
+        longer than a program's rows, it takes their mean pressures.
         """
         if not isinstance(tolerance, numbers.Real) or not _TIGHTEST <= tolerance <= _LOOSEST:
             raise InputError(
@@ -139,6 +142,8 @@ class Model(abc.ABC):
                 f"{tolerance!r}. The default is {DEFAULT_TOLERANCE:g}."
             )
         sizes = self._sizes_for(float(tolerance))
+        # With no inertia, a PCC arm follows each row at once.
+        sizes["averages_rows"] = self._coarseness(tolerance) > 0 and self.kind != "pcc"
         return dataclasses.replace(self, tolerance=np.array(tolerance, float), **sizes)
 
     def _sizes_for(self, tolerance: float) -> dict[str, Any]:
@@ -162,7 +167,7 @@ class Model(abc.ABC):
     @functools.cached_property
     def unsized(self) -> Self:
         """As compiled functions take it, so that arms that differ only in size share their code."""
-        return dataclasses.replace(self, structure=self.structure.unsized)
+        return dataclasses.replace(self, structure=self.structure.unsized, averages_rows=False)
 
     @functools.cached_property
     def prepared(self) -> Dynamics:

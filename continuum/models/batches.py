@@ -26,14 +26,14 @@ from continuum.mechanics.state import State, Status
 from continuum.models.base import Model
 from continuum.models.in_scene import RodInScene
 from continuum.models.schedule import Schedule, schedule_for
-from continuum.models.stepping import CHUNK, AdaptiveState, Dynamics, adaptive_steps, at_rest
+from continuum.models.stepping import AdaptiveState, Dynamics, adaptive_steps, at_rest
 
 # The most lanes in a block, and the steps in a call. On a CPU, a call is long enough to hide the
 # time in Python, and short enough to stop at Ctrl-C.
-_LIGHT_ON_CPU, _HEAVY_ON_CPU = (16, 256), (1, CHUNK)
-_LIGHT_ON_ACCELERATOR, _HEAVY_ON_ACCELERATOR = (MOST_LANES, CHUNK), (256, CHUNK)
+_LIGHT_ON_CPU, _HEAVY_ON_CPU = (16, 256), (1, 32)
+_LIGHT_ON_ACCELERATOR, _HEAVY_ON_ACCELERATOR = (MOST_LANES, 32), (256, 32)
 _HEAVY = 100  # coordinates, beyond which an arm's step costs as a scene's does
-_MOST_MARKERS = 2**22  # that one block keeps, which is 100 MB
+_MOST_STEPS = 2**21  # of all a block's lanes, whose commands and markers it keeps
 _BETWEEN_REPORTS = 0.1  # [s]
 
 
@@ -105,7 +105,9 @@ class Runner:
             if self._stopped.is_set():
                 return []
             for part, place in zip(block.parts, places, strict=True):
-                self.tips[part.indices] = _at_rows(markers[place], part.schedule)
+                self.tips[part.indices] = part.schedule.readings(
+                    markers[place], part.schedule.times
+                )
             return list(_to_refine(block, last))
 
     def _integrate(
@@ -117,12 +119,15 @@ class Runner:
         first = self._pressures[padded, 0]
         if pushes is not None:
             first = np.hstack([first, pushes[padded, 0]])
-            means = [part.schedule.mean_forces(pushes[part.indices]) for part in block.parts]
-        shared, channels = block.shared is not None, self._pressures.shape[-1]
+        commands = [
+            schedule.commands(self._pressures[own], None if pushes is None else pushes[own])
+            for _, schedule, own in block.parts
+        ]
+        shared = block.shared is not None
         dynamics = block.shared if shared else _stacked(block)
         # Programs often all start vented, and then one solve for the rest serves every block.
-        (other, commands, start) = self._latest_start
-        if other is not dynamics or not np.array_equal(commands, first):
+        other, others_first, start = self._latest_start
+        if other is not dynamics or not np.array_equal(others_first, first):
             start = _start(dynamics, first, shared)
             self._latest_start = dynamics, first, start
         last, tips = start
@@ -134,13 +139,10 @@ class Runner:
                 break
             chunk = slice(begin, begin + block.chunk)
             table = np.zeros((block.size, block.chunk, 1 + first.shape[1]))
-            for number, (part, place) in enumerate(zip(block.parts, places, strict=True)):
-                rows = part.schedule.rows[chunk]
-                own = table[place, : len(rows)]
-                own[..., 0] = part.schedule.steps[chunk]
-                own[..., 1 : 1 + channels] = self._pressures[part.indices[:, None], rows]
-                if pushes is not None:
-                    own[..., 1 + channels :] = means[number][:, chunk]
+            for part, place, held in zip(block.parts, places, commands, strict=True):
+                steps = part.schedule.steps[chunk]
+                table[place, : len(steps), 0] = steps
+                table[place, : len(steps), 1:] = held[:, chunk]
             last, tips = _advance(dynamics, last, table, shared)
             markers[:, 1:][:, chunk] = np.asarray(tips)[: len(indices), : count - begin]
             self._done[indices] = min((begin + block.chunk) / count, 1)
@@ -157,7 +159,8 @@ def _blocks(work: Sequence[Lanes], times: np.ndarray, workers: int) -> Iterator[
     for parts in alike.values():
         model, lanes = parts[0].model, sum(len(part.indices) for part in parts)
         heavy = isinstance(model, RodInScene) or model.straight().size > _HEAVY
-        fitting = max(_MOST_MARKERS // max(len(part.schedule.clock) for part in parts), 1)
+        longest = max(len(times), *(len(part.schedule.clock) for part in parts))
+        fitting = max(_MOST_STEPS // longest, 1)
         if on_accelerator():
             size, chunk = _HEAVY_ON_ACCELERATOR if heavy else _LIGHT_ON_ACCELERATOR
             size = min(size, 2 ** math.ceil(math.log2(min(lanes, fitting))))
@@ -186,14 +189,6 @@ def _stacked(block: _Block) -> Dynamics:
     each = [part.model.prepared for part in block.parts]
     each += each[-1:] * (block.size - len(each))
     return _on_device(jax.tree.map(lambda *leaves: np.array(leaves), *each))
-
-
-def _at_rows(markers: np.ndarray, schedule: Schedule) -> np.ndarray:
-    """(lanes, n, 3), by linear interpolation between the steps."""
-    clock = schedule.clock
-    place = np.interp(schedule.times - schedule.delay, clock, np.arange(len(clock)))
-    before, after = markers[:, np.floor(place).astype(int)], markers[:, np.ceil(place).astype(int)]
-    return before + (after - before) * (place % 1)[:, None]
 
 
 def _to_refine(block: _Block, last: State) -> Iterator[Lanes]:

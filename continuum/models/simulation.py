@@ -174,13 +174,10 @@ def _rollout(
         last, tips = integrate(dynamics, dynamics.start(first), commands, steps)
         return tips, last.status
 
-    first, commands = program[0], program[schedule.rows]
-    if forces is not None:
-        first = jnp.append(first, forces[0])
-        commands = jnp.hstack([commands, schedule.mean_forces(forces, jnp)])
+    first = program[0] if forces is None else jnp.append(program[0], forces[0])
+    commands = schedule.commands(program, forces, jnp)
     tips, status = run(model.dynamics(), first, commands, schedule.steps)
-    each_column = jax.vmap(jnp.interp, (None, None, 1), 1)
-    return each_column(schedule.times - schedule.delay, schedule.clock, tips), status
+    return schedule.readings(tips, schedule.times, jnp), status
 
 
 @in_float64
@@ -313,23 +310,18 @@ def simulate_readings(
     """
     check_times(times, program.shape)
     schedule, stepper = schedule_for(model, times), stepper or model.stepper
-    rows, steps, clock = schedule.rows, schedule.steps, schedule.clock
-    pushes = None if forces is None else schedule.mean_forces(forces)
+    commands, steps = schedule.commands(program, forces), schedule.steps
     last, first = stepper.rest(program[0] if forces is None else np.append(program[0], forces[0]))
     seen = [observe(np.asarray(last.state.motion.shape)[None]) if observe else first[None]]
-    for begin in range(0, len(rows), _BETWEEN_REPORTS):
+    for begin in range(0, len(steps), _BETWEEN_REPORTS):
         chunk = slice(begin, begin + _BETWEEN_REPORTS)
-        commands = program[rows[chunk]]
-        if pushes is not None:
-            commands = np.hstack([commands, pushes[chunk]])
-        last, tips, q = stepper.run(last, commands, steps[chunk])
+        last, tips, q = stepper.run(last, commands[chunk], steps[chunk])
         seen.append(observe(q) if observe else tips)
         if progress:
-            progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(rows)))
+            progress(min(1.0, (begin + _BETWEEN_REPORTS) / len(steps)))
     if not observe and (finer := model.refined(last.state)) is not model:
         return simulate_readings(finer, times, program, when, None, progress, forces)
-    shifted = when - times[0] - schedule.delay
-    return np.column_stack([np.interp(shifted, clock, column) for column in np.vstack(seen).T])
+    return schedule.readings(np.concatenate(seen), when - times[0])
 
 
 def snapshots(

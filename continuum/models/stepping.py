@@ -103,6 +103,7 @@ class Stepper:
     def __init__(self, dynamics: Dynamics) -> None:
         self._dynamics = dynamics
         self._packed: dict[tuple[Callable[..., Any], int], Packed] = {}
+        self._latest_rest: tuple[bytes, Any] | None = None  # most programs start vented
 
     def _compiled(self, function: Callable[..., Any], commands: np.ndarray) -> Packed:
         """Commands with a force and without one each have their own code."""
@@ -120,18 +121,22 @@ class Stepper:
 
     def rest(self, commands: np.ndarray) -> tuple[AdaptiveState, np.ndarray]:
         """After holding the commands of a `Dynamics` for ever, and the marker there [m]."""
-        start, tip = self._compiled(at_rest, commands)(commands)
-        return require_solved(start, start.state.status), tip
+        key, latest = np.asarray(commands, dtype=float).tobytes(), self._latest_rest
+        if not latest or latest[0] != key:
+            start, tip = self._compiled(at_rest, commands)(commands)
+            latest = self._latest_rest = key, (require_solved(start, start.state.status), tip)
+        return latest[1]
 
     def run(self, last: AdaptiveState, commands: np.ndarray, steps: np.ndarray) -> Steps:
         """Hold each of n rows of such commands for its one of (n,) steps [s]."""
-        inputs, results = np.column_stack([steps, commands]), []
+        results = []
         for begin in range(0, len(steps), CHUNK):
-            count, table = min(CHUNK, len(steps) - begin), np.zeros((CHUNK, inputs.shape[1]))
-            table[:count] = inputs[begin : begin + count]
+            count, table = min(CHUNK, len(steps) - begin), np.zeros((CHUNK, 1 + commands.shape[1]))
+            table[:count, 0] = steps[begin : begin + count]
+            table[:count, 1:] = commands[begin : begin + count]
             last, rows = self._compiled(_steps, commands)(last, table)
             results.append(require_solved(rows[:count], last.state.status))
-        rows = np.vstack(results)
+        rows = np.concatenate(results)
         return Steps(last, rows[:, :3], rows[:, 3:].reshape(-1, *last.state.motion.shape.shape))
 
 

@@ -13,6 +13,7 @@ import continuum
 from continuum import lanes
 from continuum.contact.objects import Plane
 from continuum.models import Status, base, batches
+from continuum.models.schedule import schedule_for
 
 ARM = continuum.load_arm(continuum.example_file("actuator"))
 TIMES = np.linspace(0, 0.2, 11)
@@ -56,6 +57,26 @@ def test_each_program_gives_what_it_gives_alone():
     assert continuum.simulate(ARM, times, given[:0]).tip.shape == (0, 7, 3)
     at_rest = continuum.simulate(ARM, [0], given[:2, :1]).tip
     np.testing.assert_allclose(at_rest, batch.tip[:2, :1], atol=1e-9)
+
+
+def test_a_loose_tolerance_takes_the_mean_of_short_rows(softarm):
+    rod = continuum.model(ARM)
+    loose, times = rod.with_tolerance(8e-4), np.append(np.arange(202) / 2000, 0.2)
+    steady = np.outer(times > 0, [3e4, 1e4, 0])
+    pulsed = steady * np.append(2 * (np.arange(201) % 2), [1, 1])[:, None]
+    assert len(schedule_for(rod, times).steps) > 201
+    assert len(schedule_for(loose, times).steps) < 0.2 / loose.time_step + 3
+    tips = continuum.simulate(loose, times, [steady, pulsed]).tip
+    np.testing.assert_allclose(tips[1], tips[0], atol=1e-9)
+    np.testing.assert_allclose(alone(loose, pulsed, times), tips[0], atol=1e-9)
+    np.testing.assert_allclose(tips[0], alone(rod, steady, times), atol=0.005 * ARM.length)
+    np.testing.assert_allclose(alone(loose, steady[:1], [0]), tips[0, :1], atol=1e-9)
+
+    continuum.write_log(continuum.Log(times, pulsed), "program.csv")
+    words = "simulate", continuum.example_file("actuator"), "program.csv", "-o", "log.csv"
+    assert softarm(*words, "--tolerance", "0").status == 2
+    assert softarm(*words, "--tolerance", "8e-4").status == 0
+    np.testing.assert_allclose(continuum.read_log("log.csv").tip, tips[0], atol=1e-6)
 
 
 def check_failed_lanes():
@@ -218,9 +239,9 @@ def test_a_state_carries_the_status_of_its_own_lane(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["pcc", "rod"])
-def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind):
-    model, given = continuum.model(ARM, kind), programs(3)
+@pytest.mark.parametrize(("kind", "tolerance"), [("pcc", 2e-4), ("rod", 2e-4), ("rod", 0.0128)])
+def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind, tolerance):
+    model, given = continuum.model(ARM, kind).with_tolerance(tolerance), programs(3)
 
     def sideways(scales):
         batch = continuum.simulate(model, TIMES, scales[:, None, None] * given)

@@ -135,6 +135,9 @@ def simulate(
     contacts: Annotated[
         Path | None, flag("With a scene: also write each point of contact to this CSV file.")
     ] = None,
+    tolerance: Annotated[
+        float | None, flag("A step's error over the arm's length: 2e-4, or more to be quicker.")
+    ] = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -153,6 +156,7 @@ def simulate(
     if scene_file:
         scene, touching = scenes.model_in_scene(arm, model, scene_file)
         log.check_channels(touching.bounds)
+        touching = touching if tolerance is None else touching.with_tolerance(tolerance)
         with progress("simulating") as report:
             rows = continuum.snapshots(
                 touching, times, log.program, arc_lengths=[0], forces=forces, progress=report
@@ -167,6 +171,7 @@ def simulate(
     else:
         log.check_channels(arm.bounds)
         built = continuum.model(arm, model)
+        built = built if tolerance is None else built.with_tolerance(tolerance)
         with progress("simulating") as report:
             tips = continuum.simulate(built, times, log.program, forces=forces, progress=report).tip
         write_output(output, continuum.Log(times, log.program, tips, force=forces))
