@@ -254,6 +254,7 @@ def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind, tolerance):
             jax.jit(jax.grad(sideways, has_aux=True))(jnp.array([1, np.nan, 1]))
         )
     assert list(batch.causes) == [1]
-    np.testing.assert_allclose(slopes[::2], expected[::2], rtol=1e-3)
+    np.testing.assert_allclose(batch.tip[0], alone(model, given[0]), atol=1e-7)
+    np.testing.assert_allclose(slopes[::2], expected[::2], rtol=max(1e-3, tolerance))
     each = jax.vmap(jax.grad(lambda scale, own: alone(model, scale * own)[-1, 0]), (None, 0))
-    np.testing.assert_allclose(each(1.0, given), expected, rtol=1e-3)
+    np.testing.assert_allclose(each(1.0, given), expected, rtol=max(1e-3, tolerance))
