@@ -239,9 +239,9 @@ def test_a_state_carries_the_status_of_its_own_lane(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "tolerance"), [("pcc", 2e-4), ("rod", 2e-4), ("rod", 0.0128)])
-def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind, tolerance):
-    model, given = continuum.model(ARM, kind).with_tolerance(tolerance), programs(3)
+@pytest.mark.parametrize("kind", ["pcc", "rod"])
+def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind):
+    model, given = continuum.model(ARM, kind), programs(3)
 
     def sideways(scales):
         batch = continuum.simulate(model, TIMES, scales[:, None, None] * given)
@@ -255,6 +255,14 @@ def test_a_batch_has_gradients_and_marks_its_lanes_under_jit(kind, tolerance):
         )
     assert list(batch.causes) == [1]
     np.testing.assert_allclose(batch.tip[0], alone(model, given[0]), atol=1e-7)
-    np.testing.assert_allclose(slopes[::2], expected[::2], rtol=max(1e-3, tolerance))
+    np.testing.assert_allclose(slopes[::2], expected[::2], rtol=1e-3)
     each = jax.vmap(jax.grad(lambda scale, own: alone(model, scale * own)[-1, 0]), (None, 0))
-    np.testing.assert_allclose(each(1.0, given), expected, rtol=max(1e-3, tolerance))
+    np.testing.assert_allclose(each(1.0, given), expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_traced_run_steps_over_short_rows_as_any_other_does():
+    loose, times = delayed(continuum.model(ARM), 0.003).with_tolerance(8e-4), np.arange(100) / 1000
+    given = programs(2, times)
+    tips = jax.vmap(lambda own: alone(loose, own, times))(given)
+    np.testing.assert_allclose(tips, continuum.simulate(loose, times, given).tip, atol=1e-7)
