@@ -186,6 +186,9 @@ def _continuation(model: Model, stations: Stations) -> Continuation:
     return model.continuation(stations)
 
 
+_in_use: set[tuple[GoalLayout, Any]] = set()  # the forms that `_compiled` has been given
+
+
 class _Iteration:
     """`minimise`, compiled for one model and one form of goals, for one start and for batches.
 
@@ -194,11 +197,15 @@ class _Iteration:
 
     def __init__(self, model: Model, forms: tuple[Any, ...]) -> None:
         layout, straight = GoalLayout(forms, model.structure), model.straight()
-        drive = None if model.drive.is_identity() else model.drive
-        constants = Constants(_continuation(model, layout.stations()), drive, model.frame)
+        constants = Constants(_continuation(model, layout.stations()), model.drive, model.frame)
+        if model.drive.is_identity():
+            # A solve is a tenth quicker without it, which is not worth a second program.
+            choices = constants._replace(drive=None), constants
+            constants = max(choices, key=lambda each: (layout, jax.tree.structure(each)) in _in_use)
         with jax.enable_x64(True):
             self._constants, tree = jax.tree.flatten(jax.device_put(constants, calling_thread()))
         self._run = _compiled(layout, tree, straight.shape)
+        _in_use.add((layout, tree))
         self._size, self._columns = straight.size, _columns(len(model.limits), straight.size)
 
     def __call__(self, start: Start) -> Result:

@@ -52,7 +52,7 @@ def _stages(
 
     arm = continuum.load_arm(arm_file)
     aside.submit(starting_point, arm, Layout(arm.length / 2), 0.0)
-    circle = aside.submit(controllers.named_path, arm, "circle", laps=1)
+    circle = aside.submit(controllers.named_path, _as_if_fitted(arm), "circle", laps=1)
 
     def track(
         name: str, used: "continuum.Arm", controller: str, **options: Any
@@ -68,7 +68,7 @@ def _stages(
             arm, "sim", folder / "recording", seed=seed, quick=True, progress=report
         )
     blind = aside.submit(track, "open loop", arm, "open-loop")
-    aside.submit(_compile_controller, arm, circle.result)
+    aside.submit(_compile_controller, _as_if_fitted(arm), circle.result)
     say("2/3 Calibrating")
     fit = fit_arm(arm, [log], quick=True)
     continuum.save_arm(fit.arm, folder / "fitted.toml", like=arm_file)
@@ -82,9 +82,12 @@ def _stages(
     return fit, runs
 
 
+def _as_if_fitted(arm: "continuum.Arm") -> "continuum.Arm":
+    """With an offset, however small, it needs the compiled code that the fitted arm will."""
+    channels = tuple(each.model_copy(update={"offset": 1e-6}) for each in arm.fit.channels)
+    return arm.model_copy(update={"calibration": arm.fit.model_copy(update={"channels": channels})})
+
+
 def _compile_controller(arm: "continuum.Arm", path: Callable[[], "controllers.Path"]) -> None:
-    # With an offset, however small, the arm has the form of one that is fitted.
-    channels = tuple(each.model_copy(update={"offset": 1.0}) for each in arm.fit.channels)
-    arm = arm.model_copy(update={"calibration": arm.fit.model_copy(update={"channels": channels})})
     start = controllers.Path(path().times[:2], path().points[:2])  # there is less to plan
     controllers.Servo(arm, start, controller="predictive", as_track=True)
