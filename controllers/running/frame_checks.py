@@ -115,9 +115,11 @@ def frame_fault(
     seen = np.isfinite(log.tip).all(1) & (log.tip_times >= (path_start or log.times[0]))
     if seen.sum() < _FEWEST:
         return None
+    model = continuum.model(arm)
     when = np.append(log.tip_times[seen], log.tip_times[seen] - _UNKNOWN_DELAY)
     try:
-        tips = simulate_readings(continuum.model(arm), log.times, log.commands, when)
+        stepper = model.stepper_for_one_run()
+        tips = simulate_readings(model, log.times, log.commands, when, stepper=stepper)
     except ConvergenceError:  # the commands of a loop gone wild may be too violent to simulate
         return None
     (modelled, delayed), slack = np.split(tips, 2), _MODEL_SLACK * arm.length
