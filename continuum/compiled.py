@@ -98,14 +98,21 @@ class Packed:
             return program(constants, _packed(arguments)), form
 
 
+def _end_to_end(tree: Any) -> Array:
+    return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=float)
+
+
 @functools.lru_cache(maxsize=64)
 def _compiled(function: Callable[..., Any], constants: _Form, arguments: _Form, device: Any) -> Any:
     results = []
 
     def run(fixed: list[Array], given: Array) -> Array:
-        found = function(constants.structure.unflatten(fixed), *arguments.unpacked(given))
+        # As slices of their own, the leaves would all be ready at once, and wake a thread.
+        found = function(
+            constants.structure.unflatten(fixed), *as_one_kernel(arguments.unpacked)(given)
+        )
         results.append(_Form.of(found))
-        return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(found)], dtype=float)
+        return as_one_kernel(_end_to_end)(found)
 
     fixed, given = (np.zeros(form.leaves[-1][1]) for form in (constants, arguments))
     with jax.core.eval_context():

@@ -91,14 +91,17 @@ class MovingArm:
     def advance(self, pressures: np.ndarray, dt: float) -> None:
         """Hold (channels,) pressures [Pa] for `dt` [s], and capture the frames that fall in it."""
         count = math.ceil(dt / self._model.time_step - 1e-6)
-        commands, steps = np.tile(pressures, (count, 1)), np.full(count, dt / count)
+        commands, steps = np.array([pressures] * count), np.full(count, dt / count)
+        began, first = self.time, self.tip
         self._progress, tips, _ = self._stepper.run(self._progress, commands, steps)
-        times, tips = self.time + np.linspace(0, dt, count + 1), np.vstack([self.tip, tips])
-        self.time, self.tip = round(self.time + dt, 9), tips[-1]
+        self.time, self.tip = round(began + dt, 9), tips[-1]
         while (captured := self._next_frame / self._plant.frame_rate) <= self.time:
             self._next_frame += 1
             if self._random.random() >= self._plant.dropouts:
-                seen = [np.interp(captured, times, axis) for axis in tips.T]
+                taken = (captured - began) / steps[0]
+                step = min(int(taken), count - 1)
+                before = tips[step - 1] if step else first
+                seen = before + (taken - step) * (tips[step] - before)
                 noise = self._random.normal(0, self._plant.noise, 3)
                 self._in_flight.append((captured, seen + noise))
 
@@ -145,8 +148,8 @@ class SimulatedRig:
 
     def step(self, pressures: np.ndarray, dt: float) -> Reading:
         """Apply (channels,) pressures [Pa] for `dt` [s], through regulators with a dead band."""
-        asked = np.round(np.asarray(pressures) / self._range / _STEP) * _STEP
-        self._setpoints = np.clip(self._setpoints, asked - DEAD_BAND, asked + DEAD_BAND)
+        asked = np.rint(np.asarray(pressures) / self._range / _STEP) * _STEP
+        self._setpoints = self._setpoints.clip(asked - DEAD_BAND, asked + DEAD_BAND)
         self.moving.advance(self._setpoints * self._range, dt)
         noise = self._random.normal(0, SENSOR_NOISE * self._range, len(asked))
         captured, tip = self.moving.new_frame()
