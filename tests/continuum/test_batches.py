@@ -101,9 +101,15 @@ def test_a_failed_lane_is_marked_and_spoils_no_other():
     check_failed_lanes()
 
 
-def test_an_accelerator_runs_the_same_batch(accelerator):
+@pytest.mark.slow
+def test_an_accelerator_marks_the_same_lanes(accelerator):
     check_failed_lanes()
-    pcc, rows = continuum.model(ARM, "pcc"), programs(7)[:, 0]
+
+
+def test_an_accelerator_runs_the_same_batch(accelerator):
+    pcc, given, rows = continuum.model(ARM, "pcc"), programs(3), programs(7)[:, 0]
+    tips = continuum.simulate(pcc, TIMES, given).tip
+    np.testing.assert_allclose(tips, [alone(pcc, each) for each in given], atol=1e-9)
     np.testing.assert_allclose(pcc.tip(rows), [pcc.tip(row) for row in rows], atol=1e-12)
 
 
