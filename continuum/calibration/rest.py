@@ -30,7 +30,7 @@ from continuum.cores import cores
 from continuum.interpreted import interpreted
 from continuum.mechanics.body import Frame
 from continuum.mechanics.state import Status
-from continuum.models import LinearModel
+from continuum.models import TIP, LinearModel
 from continuum.models.rod import Rod
 from continuum.precision import jit64
 from continuum.rod import statics
@@ -54,7 +54,8 @@ class AtRest(NamedTuple):
 class _Mounted(NamedTuple):
     """All that the readings at rest depend on."""
 
-    rod: Equations  # with nodes at the stations that are read
+    rod: Equations
+    finer: Equations | None  # with nodes at the stations that are read, unless that is the tip
     frame: Frame
     sensors: Sensors
     gravity: Array  # (3,) in the base frame [m/s^2]
@@ -118,9 +119,10 @@ def _mounted(
 
     def mounted(vector: Array) -> tuple[_Mounted, _Mounted]:
         model, sensors, *_ = applied(parameters, unravel(vector), start)
-        rod = cast(Rod, model).equations(stations_read(model.structure, layout))
+        equations, stations = cast(Rod, model).equations, stations_read(model.structure, layout)
+        finer = None if stations == TIP else equations(stations)
         pieces = jnp.array(model.structure.pieces)
-        arm = _Mounted(rod, model.frame, sensors, model.body.gravity, pieces)
+        arm = _Mounted(equations(TIP), finer, model.frame, sensors, model.body.gravity, pieces)
         return arm, arm
 
     slopes, arm = jax.jacfwd(mounted, has_aux=True)(vector)
@@ -144,7 +146,8 @@ def _at_rest(
     channels: int,
     layout: Layout,
 ) -> tuple[Array, ...]:
-    nodes, entries = arm.rod.grid.stations, np.zeros(slopes.gravity.shape[-1], np.float32)
+    seen, entries = arm.finer or arm.rod, np.zeros(slopes.gravity.shape[-1], np.float32)
+    nodes = seen.grid.stations
 
     def one(sample: tuple[Array, Array]) -> tuple[Array, ...]:
         inputs, guess = sample
@@ -152,8 +155,9 @@ def _at_rest(
         q, status, stiffness = statics.solve(rod, pressures, guess, known, _NEAR)
 
         def read(arm: _Mounted, twists: Array | None = None) -> Array:
-            at = arm.rod.kinematics(q)
-            poses = arm.rod.positions(at)[nodes], at.rotation[nodes]
+            seen = arm.finer or arm.rod
+            at = seen.kinematics(q)
+            poses = seen.positions(at)[nodes], at.rotation[nodes]
             poses = poses if twists is None else _moved(*poses, twists)
             return readings_at(*poses, arm.frame, arm.sensors, arm.pieces, layout)
 
@@ -163,14 +167,13 @@ def _at_rest(
 
         (readings, _), linear = jax.linearize(at_fixed_q, arm, inputs)
         by_twist = jax.jacrev(read, 1)(arm, np.zeros((len(nodes), 6)))
-        twists = jnp.concatenate(rod.jacobians(rod.kinematics(q), nodes), axis=1)
+        twists = jnp.concatenate(seen.jacobians(seen.kinematics(q), nodes), axis=1)
         by_q = jnp.tensordot(by_twist, twists, 2)
         (adjoint,) = jax.vmap(jax.linear_transpose(stiffness.solve, q))(by_q)
 
         def change(step: Array, of_inputs: Array) -> Any:
-            return linear(
-                jax.tree.map(lambda slope: (slope @ step).astype(float), slopes), of_inputs
-            )
+            of_arm = jax.tree.map(lambda slope: (slope @ step).astype(float), slopes)
+            return linear(of_arm, of_inputs)
 
         def pulled_back() -> tuple[Array, Array]:
             seeds = np.eye(len(readings)), -adjoint
