@@ -31,6 +31,7 @@ _FEW_FIBRES = 0.04
 _REUSE_BELOW = 1e-3  # after a correction this small, the tangent has hardly changed
 _CONVERGING, _DIVERGING = 0.3, 1.5  # one correction's size over an earlier one's
 _LARGEST_CORRECTION = 0.5  # of the arm's length. Beyond it, Newton's method is lost
+_ASTRAY = 0.05  # of the way: a stop so far past the last exact state is not believed
 _OVERREACH = 1.15  # an increment grows by so much, if that spares a tiny last one
 _EASED, _MOST_ROTATION = 1.5, 1.5  # an easy step lets the next rotate so much more, up to [rad]
 
@@ -53,11 +54,13 @@ def follow(
     progress: Callable[[float], None] = lambda _: None,
     smallest_step: float = 4e-3,
     last_tolerance: float = EXACT,
+    careful: bool = False,
 ) -> Reached:
     """From `state`, which must be in equilibrium under `start` with its tangent factorised.
 
     It stops where the arm would become unstable, or where contact cannot keep its walls apart.
-    That load is found to within `smallest_step` of the way.
+    That load is found to within `smallest_step` of the way. If `careful`, no state on the way is
+    as rough as is usual.
     """
     factor, increment, rotation = 0.0, 1.0, _FIRST_ROTATION
     struggled = bifurcated = False
@@ -75,7 +78,7 @@ def follow(
             if guess.contacts and guess.contacts.too_deep and goal - factor > smallest_step:
                 increment = (goal - factor) / 2
                 continue
-            tolerance = _NEAR_A_LIMIT if struggled else _ON_THE_WAY
+            tolerance = _NEAR_A_LIMIT if struggled or careful else _ON_THE_WAY
             tolerance = min(tolerance, last_tolerance) if goal == 1 else tolerance
             had_touched = solid.has_touched
             found, stable, count = correct(solid, guess, loads, tolerance)
@@ -84,7 +87,10 @@ def follow(
                 break
             bifurcated = bifurcated or (found is not None and not stable)
             if goal - factor <= smallest_step:
-                return _last_stable(solid, passed)._replace(bifurcated=bifurcated, contact=contact)
+                last = _last_stable(solid, passed)._replace(bifurcated=bifurcated, contact=contact)
+                if careful or contact is not None or factor - last.load_factor < _ASTRAY:
+                    return last
+                return _resumed(solid, last, end, progress, smallest_step, last_tolerance)
             increment, growth, refused = (goal - factor) / 2, 1.0, goal
             struggled |= solid.has_touched == had_touched  # a first touch is no sign of a limit
         state, factor, increment = found, goal, increment * growth
@@ -94,6 +100,26 @@ def follow(
         passed.append(Reached(state, loads, factor))
         progress(factor)
     return Reached(state, end, 1.0)
+
+
+def _resumed(
+    solid: Solid,
+    last: Reached,
+    end: Loads,
+    progress: Callable[[float], None],
+    smallest_step: float,
+    last_tolerance: float,
+) -> Reached:
+    """From the `last` exact state, after a rough one had left the path and led to a false stop."""
+    left = 1 - last.load_factor
+
+    def report(share: float) -> None:
+        progress(1 - left * (1 - share))
+
+    solid.factorise(last.state, last.loads)
+    steps = smallest_step / left, last_tolerance
+    rest = follow(solid, last.state, last.loads, end, report, *steps, careful=True)
+    return rest._replace(load_factor=1 - left * (1 - rest.load_factor))
 
 
 def contact_in(solid: Solid, state: State) -> np.ndarray | None:

@@ -12,6 +12,7 @@ pytest.importorskip("dolfinx")
 import continuum
 import fem
 from continuum.arm.composite import section_properties
+from continuum.arm.variables import DesignVariables
 from fem.meshing.extrusion import FINENESS, mesh_arm
 from fem.meshing.mesh import surface_samples
 from fem.meshing.refinement import refine
@@ -171,3 +172,14 @@ ours.send(b"x")"""
     plain = {name: value for name, value in os.environ.items() if name != "PETSC_OPTIONS"}
     ended = subprocess.run([sys.executable, "-c", script], env=plain, capture_output=True)
     assert b"BrokenPipeError" in ended.stderr and b"PETSC ERROR" not in ended.stderr
+
+
+@pytest.mark.slow
+def test_a_rough_step_that_leaves_the_path_is_not_taken_for_buckling():
+    """On the way, a step of this arm lands 46 mm out of its plane of bending."""
+    arm = continuum.load_arm(continuum.example_file("three-segment"))
+    keys = ["payload", "segments.radius", "segments.chambers.radius", "segments.chambers.offset"]
+    arm = DesignVariables(arm, keys).checked(np.array([50, 16.69, 6, 8.688]) / 1e3)
+    pressures = 1e3 * np.array([0, 240, 240, 0, 240, 240, 95.2, 240, 240])
+    apart = fem.model(arm, "coarse").tip(pressures) - continuum.model(arm).tip(pressures)
+    assert np.linalg.norm(apart) < 0.05 * arm.length
