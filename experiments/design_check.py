@@ -116,7 +116,7 @@ def _judged(optimum: Optimum, new: list, old: list) -> FemCheck:
     """`new` and `old` are `_solve`'s results, for the best design and for the first or none."""
     if stop := _stop(new):
         if isinstance(stop, fem.InstabilityError):
-            return FemCheck(False, f"FEM does not confirm the design. It stops at {stop}")
+            return FemCheck(False, f"FEM does not confirm the design, as it stops short: {stop}")
         return FemCheck(None, f"FEM could not solve the design: {stop}")
     best = _in_fem(optimum.best, new)
     first = _in_fem(optimum.first, old) if old and not _stop(old) else None

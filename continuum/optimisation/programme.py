@@ -216,7 +216,8 @@ class Programme:
             unknowns = first.copy()
             unknowns[free] = np.clip(chosen, lower[free], upper[free])
             shares = unknowns[count:-1].reshape(start.pressures.shape)
-            return Point(unknowns[:count], self.bounds.denormalise(shares), unknowns[-1])
+            pressures = self.bounds.clip(self.bounds.denormalise(shares).round(6))  # so 0 is 0
+            return Point(unknowns[:count], pressures, unknowns[-1])
 
         def terms(chosen: np.ndarray) -> np.ndarray:
             """The objective's row, and then the constraints'."""

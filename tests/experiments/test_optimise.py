@@ -11,6 +11,7 @@ import scipy.optimize
 import continuum
 import fem
 from continuum.arm.clearances import clearances
+from continuum.models import TipForce
 from experiments.design_check import check_in_fem
 
 VARY = """
@@ -95,7 +96,7 @@ def test_least_air_and_what_fem_makes_of_it(tmp_path, monkeypatch):
     for stiffer, confirmed, words in [
         (lambda arm: 1.02, True, "FEM confirms the gain: the worst miss goes"),
         (lambda arm: 1 if arm == first else 2, False, "it misses target 1 by"),
-        (lambda arm: arm == first, False, "It stops at ballooning"),
+        (lambda arm: arm == first, False, "stops short: ballooning"),
         (lambda arm: arm != first, None, "cannot measure the gain"),
     ]:
         stand_in_for_fem(monkeypatch, stiffer)
@@ -175,7 +176,7 @@ def test_no_design_near_the_hardest_press_is_harder(tmp_path):
         """With chambers 2 and 3 at their limit, and chamber 1 free."""
 
         def miss(unknowns):
-            rod = build(length).with_loads(continuum.models.TipForce([-unknowns[0], 0, 0]))
+            rod = build(length).with_loads(TipForce([-unknowns[0], 0, 0]))
             return rod.tip([1e5 * unknowns[1], 110e3, 110e3])[::2] - [0.03, 0.07]
 
         return scipy.optimize.fsolve(miss, [optimum.best.score, 0.1], epsfcn=1e-8)
