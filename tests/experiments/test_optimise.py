@@ -167,6 +167,7 @@ def test_an_upright_arm_stops_short_of_eulers_load(make_arm):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:channel 1 reaches")
 def test_no_design_near_the_hardest_press_is_harder(tmp_path):
     text = f'goal = "force"\ntolerance = "0.01 mm"\n{TARGET}force = ["-1 N", "0 N", "0 N"]\n'
     optimum = continuum.optimise(continuum.load_arm(ACTUATOR), problem_of(text, tmp_path))
@@ -176,7 +177,7 @@ def test_no_design_near_the_hardest_press_is_harder(tmp_path):
         """With chambers 2 and 3 at their limit, and chamber 1 free."""
 
         def miss(unknowns):
-            rod = build(length).with_loads(TipForce([-unknowns[0], 0, 0]))
+            rod = build(length).with_loads(TipForce(np.array([-unknowns[0], 0, 0])))
             return rod.tip([1e5 * unknowns[1], 110e3, 110e3])[::2] - [0.03, 0.07]
 
         return scipy.optimize.fsolve(miss, [optimum.best.score, 0.1], epsfcn=1e-8)
