@@ -19,5 +19,5 @@ if __name__ == "__main__":  # FEM runs in other processes, which import this fil
         print(f"{variable.key}: {first * 1e3:.2f} mm -> {best * 1e3:.2f} mm")
     print(optimum.summary, flush=True)
 
-    # The default mesh also estimates its own error, and takes about three times as long.
+    # The default mesh also estimates its own error, and takes several times as long.
     print(check_in_fem(optimum, "coarse", workers=2).verdict)

@@ -44,7 +44,7 @@ class Solved(NamedTuple):
 class FemCheck:
     """`first` and `best` have FEM's poses, and are None where it gave none."""
 
-    confirmed: bool | None  # None if FEM could not tell
+    confirmed: bool | None  # None if FEM could not tell, or there is no gain
     verdict: str  # a sentence or two
     first: Design | None = None
     best: Design | None = None
@@ -135,7 +135,7 @@ def _judged(optimum: Optimum, new: list, old: list) -> FemCheck:
         best.problem.targets
     )
     if not old:
-        return check(True, f"In FEM {holds}. There is no gain to confirm.")
+        return check(None, f"In FEM {holds}. There is no gain to confirm.")
     if not first:
         return check(
             None, f"In FEM {holds}. It cannot measure the gain, as the first stops: {_stop(old)}"

@@ -55,11 +55,15 @@ class Design:
     vented_buckling_factor: float  # of the straight arm under its weight and payload
 
     @property
+    def tips(self) -> np.ndarray:
+        """(poses, 3) [m]."""
+        return np.array([pose.tip for pose in self.poses])
+
+    @property
     def reaches(self) -> np.ndarray:
         """(directions,): how far the tip is from the base along each [m]."""
         directions = np.reshape(self.problem.directions, (-1, 3))
-        tips = np.reshape([pose.tip for pose in self.poses[: len(directions)]], (-1, 3))
-        along = ((tips - self.arm.fit.origin) * directions).sum(1)
+        along = ((self.tips[: len(directions)] - self.arm.fit.origin) * directions).sum(1)
         return along / np.linalg.norm(directions, axis=1)
 
     @property
@@ -76,8 +80,7 @@ class Design:
     @property
     def is_on_target(self) -> bool:
         """Whether every pose has an equilibrium, and the tip is within tolerance of each target."""
-        solved = all(np.isfinite(pose.tip).all() for pose in self.poses)
-        return solved and self.miss <= self.problem.tolerance
+        return bool(np.isfinite(self.tips).all()) and self.miss <= self.problem.tolerance
 
     @property
     def buckling_factor(self) -> float:

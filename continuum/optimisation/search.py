@@ -7,12 +7,16 @@ better pressures for the new design, or the new design needs a finer resolution.
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
 from continuum.arm.clearances import thinnest_wall
 from continuum.arm.description import Arm
 from continuum.errors import ConvergenceError, InputError, warn
+from continuum.mechanics.body import body_of
+from continuum.models.base import Model
 from continuum.models.build import model
 from continuum.models.design import parametrise
 from continuum.models.rod import Rod
@@ -42,7 +46,7 @@ def optimise(
     arm = _first_design(arm, problem)
     space = DesignSpace(arm, problem)
     design = space.start()
-    programme = _programme(problem, space, arm)
+    programme, rod = _programme(problem, space, arm)
     point = _best_pressures(programme, space.first)
     first = _as_ordinary(_described(problem, programme, point), arm)
     report(0.4)
@@ -58,11 +62,13 @@ def optimise(
         rough = _described(problem, programme, point)
         best = _as_ordinary(rough, space.arm(point.design))
         report(1 - 0.6 / 3**done)
-        apart = [
-            np.linalg.norm(a.tip - b.tip) for a, b in zip(rough.poses, best.poses, strict=True)
-        ]
-        if max(apart) > min(_TOO_COARSE * arm.length, problem.tolerance / 10):
-            programme = _programme(problem, space, best.arm, best)
+        apart = np.linalg.norm(rough.tips - best.tips, axis=1).max()
+        build, own = _rod_for(
+            best.arm, space.variables.keys, np.array([p.force for p in best.poses])
+        )
+        is_other = jax.tree.structure(own.unsized) != jax.tree.structure(rod.unsized)
+        if is_other and not apart <= min(_TOO_COARSE * arm.length, problem.tolerance / 10):
+            programme, rod = dataclasses.replace(programme, evaluate=evaluator(build, own)), own
         elif not _is_better(programme.rank(point), programme.rank(end)):
             break
     else:
@@ -96,44 +102,46 @@ def _first_design(arm: Arm, problem: DesignProblem) -> Arm:
     if arm.surrogate:
         calibration = ", and so is the calibration that corrected it" * bool(arm.calibration)
         warn(f"a surrogate holds for one geometry alone, so it is left out{calibration}.")
-        arm = (arm.uncalibrated() if arm.calibration else arm).model_copy(
-            update={"surrogate": None}
-        )
+        arm = arm.uncalibrated() if arm.calibration else arm
+        arm = arm.model_copy(update={"surrogate": None})
     elif arm.calibration:
         warn("the new design keeps this arm's calibration. Calibrate it again once it is built.")
     return arm if problem.payload is None else arm.model_copy(update={"payload": problem.payload})
 
 
-def _programme(
-    problem: DesignProblem, space: DesignSpace, arm: Arm, posed: Design | None = None
-) -> Programme:
-    """At the resolution that `arm` needs under the problem's forces, or those of `posed`."""
-    values, build = parametrise(arm, space.variables.keys)
-    rod = build(values)
-    forces = np.reshape([target.force for target in problem.targets], (-1, 3))
+def _rod_for(arm: Arm, keys: list[str], forces: np.ndarray) -> tuple[Callable[[Any], Model], Rod]:
+    """`parametrise`'s function, and the rod at the resolution that these (n, 3) forces [N] need."""
+    values, build = parametrise(arm, keys)
+    rod = sized_for(build(values), forces if forces.any() else None)
+    assert isinstance(rod, Rod)
+    return build, rod
+
+
+def _programme(problem: DesignProblem, space: DesignSpace, arm: Arm) -> tuple[Programme, Rod]:
+    """And the rod whose resolution it has."""
+    body, forces = body_of(arm), np.reshape([each.force for each in problem.targets], (-1, 3))
     if problem.goal == "force":  # so that a level of 1 is a force that such an arm might give
-        usual = 0.1 * rod.body.thrusts(arm.bounds.magnitude).max()
+        usual = 0.1 * body.thrusts(arm.bounds.magnitude).max()
         forces *= usual / np.linalg.norm(forces, axis=1).max()
-    borne = np.array([pose.force for pose in posed.poses]) if posed else forces
-    like = sized_for(rod, borne if borne.any() else None)
-    assert isinstance(like, Rod)
+    build, rod = _rod_for(arm, space.variables.keys, forces)
     cases = [Case(None, np.divide(d, np.linalg.norm(d)), np.zeros(3)) for d in problem.directions]
     cases += [
         Case(np.array(target.position), None, force)
         for target, force in zip(problem.targets, forces, strict=True)
     ]
-    return Programme(
+    programme = Programme(
         goal=problem.goal,
         cases=tuple(cases),
         space=space,
-        evaluate=evaluator(build, like),
+        evaluate=evaluator(build, rod),
         bounds=arm.bounds,
         origin=np.array(arm.fit.origin),
         length=arm.length,
-        volume=float(volumes_at_rest(rod.body).sum()),
+        volume=float(volumes_at_rest(body).sum()),
         tolerance=problem.tolerance,
         buckling_factor=problem.buckling_factor,
     )
+    return programme, rod
 
 
 def _best_pressures(programme: Programme, design: np.ndarray, known: Point | None = None) -> Point:
@@ -202,15 +210,16 @@ def _as_ordinary(design: Design, arm: Arm) -> Design:
 
 def _faults(best: Design, min_wall: float, failure: str | None) -> Iterator[str]:
     problem = best.problem
-    if not all(np.isfinite(pose.tip).all() for pose in best.poses):
+    if not np.isfinite(best.tips).all():
         yield "The goal cannot be met: no design with a stable equilibrium was found."
-    elif not best.is_on_target:
+        return
+    if not best.is_on_target:
         yield (
             f"The goal cannot be met: the nearest design that was found misses target "
             f"{best.misses.argmax() + 1} by {best.miss * 1e3:.3g} mm. Widen the bounds, vary more "
             "keys, or move the target."
         )
-    if best.buckling_factor < problem.buckling_factor:
+    if not best.buckling_factor >= problem.buckling_factor:
         yield (
             f"No design was found that is safe from buckling: the best buckles at "
             f"{best.buckling_factor:.3g} times its loads, and {problem.buckling_factor:g} is "
