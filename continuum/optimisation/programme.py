@@ -8,6 +8,8 @@ A row here is a quantity and then its gradient in the unknowns, so rows add and 
 """
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +20,13 @@ from continuum.optimisation.performance import Evaluator, Performance
 from continuum.optimisation.result import peak_share
 from continuum.optimisation.slsqp import slsqp, violation
 from continuum.optimisation.space import MARGIN, DesignSpace
+
+# The unit normals of a polyhedron, toward a cube's faces, edges and corners, and the distance of
+# its own corners where its faces are at 1.
+_FACES = np.array([way for way in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(way)])
+_FACES /= np.linalg.norm(_FACES, axis=1, keepdims=True)
+_CORNER = math.hypot(1, 2**0.5 - 1, 3**0.5 - 2**0.5)
+_USED = 0.9  # of the tolerance. The rest is for rounding, and for the arm file's own resolution
 
 
 class Case(NamedTuple):
@@ -89,14 +98,16 @@ class Programme:
             if self._miss(self._rows(start)) > self.tolerance:
                 return Found(start, failure, path)
 
-        # A box within the tolerance, as a small ball would be a badly curved constraint.
-        errors = np.abs(self._errors(self._rows(start))[..., 0])
-        room = np.maximum(0.98 * self.tolerance - np.linalg.norm(errors, axis=1), 0)
-        box = errors + room[:, None] / np.sqrt(3)
+        # A polyhedron within the tolerance, as a small ball would be a sharply curved constraint.
+        # It lies about the target, unless the tip could only just come near enough.
+        errors, radius = self._errors(self._rows(start))[..., 0], _USED * self.tolerance
+        misses = np.linalg.norm(errors, axis=1, keepdims=True)
+        off_centre = misses > radius / _CORNER
+        faces = (off_centre * errors) @ _FACES.T + (radius - off_centre * misses).clip(0) / _CORNER
 
         def constraints(rows: _Rows) -> np.ndarray:
-            sides = box[..., None] * rows.one + np.multiply.outer([1, -1], self._errors(rows))
-            held = sides.reshape(-1, len(rows.one)) / self.length
+            room = faces[..., None] * rows.one - _FACES @ self._errors(rows)
+            held = room.reshape(-1, len(rows.one)) / self.length
             return np.vstack([self._safety(rows), held, self._epigraph(rows)])
 
         end, failure, steps = self._minimise(self._objective, constraints, self._levelled(start))

@@ -55,7 +55,8 @@ def optimise(
         point = _best_pressures(programme, design)
     history = []
     for done in range(1, _ROUNDS + 1):
-        end, failure, path = programme.solve(point)
+        begin = point
+        end, failure, path = programme.solve(begin)
         history += [_described(problem, programme, each) for each in path]
         end = end._replace(design=space.rounded(end.design))
         point = _best_pressures(programme, end.design, end)
@@ -66,10 +67,10 @@ def optimise(
         build, own = _rod_for(
             best.arm, space.variables.keys, np.array([p.force for p in best.poses])
         )
-        is_other = jax.tree.structure(own.unsized) != jax.tree.structure(rod.unsized)
+        is_other = len({jax.tree.structure(each.unsized) for each in (own, rod)}) > 1
         if is_other and not apart <= min(_TOO_COARSE * arm.length, problem.tolerance / 10):
             programme, rod = dataclasses.replace(programme, evaluate=evaluator(build, own)), own
-        elif not _is_better(programme.rank(point), programme.rank(end)):
+        elif not all(_is_better(programme.rank(point), programme.rank(p)) for p in (begin, end)):
             break
     else:
         failure = f"it had not settled after {_ROUNDS} rounds"

@@ -104,6 +104,7 @@ def test_least_air_and_what_fem_makes_of_it(tmp_path, monkeypatch):
         assert check.confirmed is confirmed and words in check.verdict
 
 
+@pytest.mark.slow
 def test_a_goal_that_cannot_be_met_is_an_error(softarm):
     Path("design.toml").write_text(f'goal = "targets"\n{TARGET.replace("30 mm", "30 cm")}{VARY}')
     done = softarm("optimise", ACTUATOR, "design.toml", "-o", "new.toml")

@@ -114,7 +114,7 @@ def slow(*names):
 
 
 @pytest.mark.parametrize(
-    "arm_file", ["mixed", "helical", "fitted", *slow("pneunet", "angular")], indirect=True
+    "arm_file", ["mixed", "fitted", *slow("helical", "pneunet", "angular")], indirect=True
 )
 def test_all_of_the_body_follows_every_number_of_the_file(arm_file, tmp_path, float64):
     arm = continuum.load_arm(arm_file)
