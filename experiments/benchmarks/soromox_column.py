@@ -20,9 +20,8 @@ from experiments.benchmarks.column import TIMES, Column
 jax.config.update("jax_enable_x64", True)
 
 # Constant strains a segment, or with none, one strain whose bending is linear along it.
-SETTINGS = {"linear bending": 0, "1 constant strain": 1} | {
-    f"{count} constant strains": count for count in (2, 3)
-}
+# Two constant strains are slower than linear bending, and less accurate.
+SETTINGS = {"linear bending": 0, "1 constant strain": 1, "3 constant strains": 3}
 STEPS = (3e-4, 2e-4, 1.7e-4, 1.5e-4, 1.25e-4, 1e-4, 5e-5, 2.5e-5)  # tried in turn [s]
 
 

@@ -2,13 +2,12 @@ import importlib.util
 import json
 import re
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import continuum
-from experiments.benchmarks import race, release
+from experiments.benchmarks import race, release, release_probe
 from experiments.benchmarks.column import ACCURATE, BENCHMARK_ARM, column_of, rms
 from experiments.benchmarks.elastica_column import ElasticaMotion
 from experiments.benchmarks.equal_error import fastest
@@ -102,9 +101,9 @@ def test_the_other_version_runs_its_own_code_with_an_empty_cache(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_a_version_has_its_own_gradient(capsys):
-    release.compare(Path(continuum.__file__).parents[1], ["gradient"])
-    assert capsys.readouterr().out.split()[-1] == "1.00"
+def test_the_release_study_differentiates_the_same_motion_as_the_race(float64):
+    length = np.linalg.norm(OwnArm(ARM).gradient()) * 1e9
+    assert release_probe.gradient()["its length [mm^2/kPa]"] == pytest.approx(length, rel=1e-5)
 
 
 def test_an_arm_that_the_peers_cannot_be_given_is_refused(softarm):
