@@ -140,7 +140,7 @@ def test_gravity_along_the_arm_is_hanging(make_arm):
 
 
 @pytest.mark.slow
-def test_every_heat_is_run_and_both_sides_give_the_same_answers(softarm):
+def test_every_heat_is_run_and_both_sides_give_the_same_answers(softarm, float64):
     heats = json.loads(softarm("bench", "--json").out)["heats"]
     assert len({(heat["work"], heat["against"]) for heat in heats}) == 18
     # In mm, but the gradient's in percent.
