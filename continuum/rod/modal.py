@@ -17,6 +17,7 @@ from jax import Array
 from continuum.mechanics.body import Frame
 from continuum.mechanics.loads import Load, live_loads
 from continuum.mechanics.state import Motion
+from continuum.rod import node_vectors
 from continuum.rod.equations import Equations, loaded
 from continuum.rod.factorisation import Cholesky
 from continuum.rotations import skew
@@ -47,6 +48,11 @@ def natural_modes(
     flexibilities, modes = scipy.linalg.eigh(mass, stiffness)
     omega = flexibilities[::-1][:count] ** -0.5
     return omega, modes[:, ::-1][:, :count] * omega
+
+
+def _inverse(flexibility: Array) -> Array:
+    """A stable one needs no pivoting, which would take several times as long."""
+    return node_vectors.inverse(flexibility[..., None])[..., 0]
 
 
 class Loading(NamedTuple):
@@ -149,13 +155,15 @@ class ReducedRod(NamedTuple):
         )
         deflections = rod.factorise(shifted).solve(jnp.hstack([self.projection.T, forces]))
         by_coordinate, by_input = deflections[:, :count], deflections[:, count:]
-        stiffness = jnp.linalg.inv(self.projection @ by_coordinate)
+        stiffness = _inverse(self.projection @ by_coordinate)
         basis = by_coordinate @ stiffness
         residual_flexibility = by_input - basis @ (self.projection @ by_input)
 
         # Unlike `natural_modes`, this runs under jit and allows an unstable stiffness.
         mass = basis.T @ rod.mass_matrix(at) @ basis
-        root = jnp.linalg.inv(Cholesky.of(mass).matrix)
+        root = jax.scipy.linalg.solve_triangular(
+            Cholesky.of(mass).matrix, np.eye(count), lower=True
+        )
         omega_squared, modes = jnp.linalg.eigh(
             root @ (stiffness - self.shift * np.eye(count)) @ root.T
         )

@@ -95,8 +95,7 @@ class Estimator:
     ) -> None:
         """`dt` is the loop's usual period [s]. A path with a force has a `contact`."""
         self._fit, self._length, self._given = arm.fit, arm.length, tuple(disturbances)
-        # A pose on the verge of buckling would promise any amount of motion.
-        self._least_omega_squared = (scales.omega / 2) ** 2
+        self._least_omega = scales.omega / 2
         # The length of a step, and the time between estimates [s].
         self._dt, self._cycle = self._usual = dt, dt * max(int(_CYCLE / dt), 1)
         self._least_variance = (noise.SENSOR_NOISE * arm.length) ** 2
@@ -207,7 +206,7 @@ class Estimator:
 
         coordinates = self.model.rod.projection @ rest
         self._mean = np.r_[coordinates, 0 * self._initial[len(coordinates) : -1], 1.0]
-        self._point: Any = self._linearise(effective, self._mean, *self._motion)
+        self._point: Any = self._linearise(effective, self._mean, *self._motion, self._least_omega)
         step = self._step(self._supply, commands, _INSTANT, *self._point.modes[:2])
         began, prior = now + self.lead - _INSTANT, np.diag(self._initial * ~self._needs_tip)
         outputs = self._point.matrices(step)[1]
@@ -219,7 +218,8 @@ class Estimator:
         """About the pose of the next estimate, unless that is done."""
         if self._point is None:
             (q, rate), retarded = self._motion, self._supply.retarded
-            self._point = self._linearise(retarded, self._mean, q + self._cycle * rate, rate)
+            ahead = q + self._cycle * rate
+            self._point = self._linearise(retarded, self._mean, ahead, rate, self._least_omega)
 
     def _renew(self, commands: np.ndarray, ahead: float) -> None:
         """Estimate for `ahead` [s] from now. If the `commands` change sooner, the next makes up."""
@@ -231,9 +231,8 @@ class Estimator:
 
     def _filter(self, time: float, average: np.ndarray, commands: np.ndarray) -> None:
         """Predict to `time` [s] under the `average` commands, and update with all that waits."""
-        point, surface = self._point, self.surface
-        modes, jacobian = point.modes, self._jacobian(point.modes)
-        self._predict(time, average, jacobian)
+        point, modes, surface = self._point, self._point.modes, self.surface
+        self._predict(time, average)
         history, sightings = self._kalman, self.inbox.take()
         if sightings:  # each is gated against what was predicted before any of them came
             history.belief(history.index_at(max(each.time for each in sightings)))
@@ -243,7 +242,7 @@ class Estimator:
         outputs = last.outputs.dot(mean)
         shape, rate, state = point.motion(mean, outputs, self._supply)
         self._mean, self._motion = mean, (shape, rate)
-        force, force_covariance, touch = self._force(last.time, jacobian)
+        force, force_covariance, touch = self._force(last.time)
         self._supply = self._regulators.correct(self._supply, last.time, *self._measured)
         self._point = None
         if surface and self._seen:
@@ -259,7 +258,7 @@ class Estimator:
             seen=self._seen and self._seen.value,
             seen_time=self._seen.time if self._seen else -math.inf,
             effective=self._effective,
-            jacobian=jacobian,
+            jacobian=modes.jacobian,
             disturbances=noise.split(self._given, mean[2 * len(modes.damping) :]),
             force=force,
             force_covariance=force_covariance,
@@ -271,13 +270,7 @@ class Estimator:
             supply=self._supply,
         )
 
-    def _jacobian(self, modes: Modes) -> np.ndarray:
-        omega_squared = np.maximum(modes.omega_squared, self._least_omega_squared)
-        return (modes.output[TIP] / omega_squared).dot(modes.actuation) + modes.feedthrough[TIP]
-
-    def _force(
-        self, time: float, jacobian: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Touch | None]:
+    def _force(self, time: float) -> tuple[np.ndarray, np.ndarray, Touch | None]:
         """With its covariance. Before a path's force is sought, the model's error is zeroed."""
         point, state, known, touch = self._point, self._mean, np.zeros(3), None
         if self.surface:
@@ -294,7 +287,7 @@ class Estimator:
         if self.surface:
             known, state[FORCE] = self._mean[FORCE], 0.0
         deflection = point.deflected(state, self._supply)[TIP]
-        by_pressure = jacobian * self._effective
+        by_pressure = point.modes.jacobian * self._effective
         return *self._readout.force(point, deflection, by_pressure, known, touch), touch
 
     def _seen_points(self, time: float) -> dict[str, slice]:
@@ -305,7 +298,7 @@ class Estimator:
             if name in self._sensors and self._sensors[name].time > time - self.lead - _RECENT
         }
 
-    def _predict(self, time: float, average: np.ndarray, jacobian: np.ndarray) -> None:
+    def _predict(self, time: float, average: np.ndarray) -> None:
         """Add a tick."""
         ticks, before, tip = self._kalman.ticks, self._supply, self._sensors.get("tip")
         last, modes = ticks[-1], self._point.modes
@@ -323,7 +316,7 @@ class Estimator:
             added = added + (_INFLATING**2 - 1) * self._drift.T @ self._drift
         if self.surface and len(ticks) > 1 and last.time > ZEROED:
             times, both = last.time + np.array([0, dt]), (last.outputs, outputs)
-            moves = jacobian * self._drift.sum(1)
+            moves = modes.jacobian * self._drift.sum(1)
             transition, walk, left = self.surface.predict(times, transition, both, modes, moves)
             if ticks[-2].time <= ZEROED:  # from here on, what the lead-in found is taken as known
                 transition[~self._kept] = np.outer(self._mean[~self._kept], np.eye(len(added))[-1])

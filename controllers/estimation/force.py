@@ -67,7 +67,7 @@ class ForceReadout:
         `by_pressure` (3, channels) is how far each channel has moved the tip [m]. The `known` force
         (3,) is added as it is. The force acts on the tip, unless the `touch` is clearly elsewhere.
         """
-        compliance, doubt = point.modes.compliance(), _OF_FORCE
+        compliance, doubt = point.modes.compliance, _OF_FORCE
         if touch and touch.place + 2 * touch.deviation < self._length:
             nearest = np.abs(_SHARES * self._length - touch.place).argmin()
             compliance = self._compliances(point, np.arange(3))[nearest]

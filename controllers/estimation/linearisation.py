@@ -52,10 +52,8 @@ class Modes(NamedTuple):
     participation: Any  # (M, M): from a change of the reduced coordinates to that of z
     by_force: Any  # (M, 3): like `actuation`, for a force on the tip in the world frame [N]
     flexibility: Any  # (6, 3): like `feedthrough`, for that force
-
-    def compliance(self) -> Any:
-        """(3, 3): the tip's motion at rest for a force on it [m/N]."""
-        return (self.output[TIP] / self.omega_squared).dot(self.by_force) + self.flexibility[TIP]
+    compliance: Any  # (3, 3): the tip's motion at rest for a force on it [m/N]
+    jacobian: Any  # (3, channels): the same for the effective pressures [m/Pa]
 
 
 class ModalState(NamedTuple):
@@ -154,8 +152,14 @@ class FilterModel(NamedTuple):
     offsets: Array  # (points, 3) from each of the rod's stations, in its own frame [m]
     gauges: Array  # (bend sensors, Q): what each reads of q
 
-    def linearise(self, retarded: Array, x: Array, q: Array, rate: Array) -> OperatingPoint:
-        """About the state x, and the rod's coordinates q (Q,) and their rate."""
+    def linearise(
+        self, retarded: Array, x: Array, q: Array, rate: Array, least_omega: Array
+    ) -> OperatingPoint:
+        """About the state x, and the rod's coordinates q (Q,) and their rate.
+
+        In the Jacobian no mode is slower than `least_omega` [rad/s], as a pose on the verge of
+        buckling would promise any amount of motion.
+        """
         effects, channels, unit = self.effects, len(retarded), np.eye(len(x))
         gain, inputs = unit[-1] + effects.pressure_gain, self._inputs()
         effective = retarded * (gain @ x) + effects.pressure_offset @ x
@@ -184,17 +188,22 @@ class FilterModel(NamedTuple):
         # The estimated stiffness scales the pressures too. A force is weighed without that.
         softer = 1 / (1 + stiffness)
         settled *= jnp.where(np.arange(len(inputs)) < channels, softer, 1.0)
-        pushing = slice(channels + 2, channels + 5)
+        pushing, actuation = slice(channels + 2, channels + 5), modal.forcing[:, :channels]
+        by_force = modal.forcing[:, pushing] @ self.frame.rotation.T
+        flexibility = _of_pose(by_input[:, pushing]) @ self.frame.rotation.T
+        giving = by_mode[TIP] / jnp.maximum(omega_squared, least_omega**2)
         return OperatingPoint(
             modes=Modes(
                 omega_squared=omega_squared,
                 damping=modal.damping,
-                actuation=modal.forcing[:, :channels],
+                actuation=actuation,
                 output=_of_pose(by_mode),
                 feedthrough=_of_pose(by_input[:, :channels]),
                 participation=modal.participation,
-                by_force=modal.forcing[:, pushing] @ self.frame.rotation.T,
-                flexibility=_of_pose(by_input[:, pushing]) @ self.frame.rotation.T,
+                by_force=by_force,
+                flexibility=flexibility,
+                compliance=by_mode[TIP] / omega_squared @ by_force + flexibility[TIP],
+                jacobian=giving @ actuation + by_input[TIP, :channels],
             ),
             gain=gain,
             basis=modal.modes,

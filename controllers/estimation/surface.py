@@ -51,7 +51,7 @@ class Surface:
         the `transition` (n, n) with the force's known changes, the force's process noise (3, 3)
         [N^2/s], and the projection (channels, channels) onto the drift that is left.
         """
-        contact, compliance = self.contact, modes.compliance()
+        contact, compliance = self.contact, modes.compliance
         wanted = contact.wanted(times)
         normal, by_force, transition = wanted.normal[1], transition[:, FORCE], transition.copy()
         self._wanted = wanted.force[1], normal, _soft_ways(compliance, normal)

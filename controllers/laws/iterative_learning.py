@@ -78,11 +78,12 @@ class IterativeLearning:
         def shifts(ahead: np.ndarray) -> np.ndarray:
             # What was learned makes up for errors of the motion, so a pause fades it out.
             times, pace = clock.at(ahead), clock.pace(ahead)
-            places = times / self._lap * self._count
-            bins, shares = places.astype(int) - (places < 0), (places % 1)[:, None]
-            before, after = (state.shifts[(bins + side) % self._count] for side in (0, 1))
-            outside = np.maximum(-times, times - self._end)
-            return (pace * smoothstep(1 - outside))[:, None] * (before + shares * (after - before))
+            if times[0] < 0 or times[-1] > self._end:
+                pace = pace * smoothstep(1 - np.maximum(-times, times - self._end))
+            whole, shares = np.divmod(times * (self._count / self._lap), 1.0)
+            bins = whole.astype(int)
+            before, after = (state.shifts.take(each, 0, mode="wrap") for each in (bins, bins + 1))
+            return (pace * (before.T + shares * (after - before).T)).T
 
         solution, pressures = self._inner.step(state.solution, reference, estimate, shifts)
         return state._replace(solution=solution), pressures

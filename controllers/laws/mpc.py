@@ -28,7 +28,6 @@ from controllers.laws.mpc_cost import (
     PlannedChange,
     Quadratic,
     horizon_for,
-    input_weights,
     quadratic,
 )
 from controllers.motion.paths import interpolate
@@ -69,7 +68,7 @@ class MPC:
         plan: Plan | None,
     ) -> None:
         self._bounds, self._dt, self._lag = valves.bounds, dt, scales.lag
-        self._freedoms, self._has_muscles = scales.freedoms, scales.has_muscles
+        self._has_muscles = scales.has_muscles
         self._pointing = plan is not None and plan.directions is not None
         self._effective_plan = plan and _in_effective_pressures(plan, estimator.supply_model.drive)
         self._coordinates = None  # (knots, M) along the plan, where the actuators are not linear
@@ -161,14 +160,13 @@ class MPC:
         knots[0] = last
         start = estimate.modes, estimate.state, estimate.supply
         feedforward = reference.feedforward(self._knot_times)
-        weight = input_weights(reference.jacobian() * self._bounds.span, self._freedoms)
         pressing = None
         if reference.contact:
             ahead = self._step_times, self._knot_times + self._lag, self._bounds.span
             pressing, shifts, extra = pressing_ahead(reference.contact, estimate, *ahead)
             aims[:, :3] += shifts
             feedforward = feedforward + extra
-        given = start, knots, aims, feedforward, weight, planned, pressing
+        given = start, knots, aims, feedforward, reference.jacobian(), planned, pressing
         cost = self._quadratic(*given)
         found, multipliers = self._solve(cost, last, state.multipliers)
         if found is not None:

@@ -65,7 +65,7 @@ def pressing_ahead(
     scaled, loads = estimate.jacobian * span, size[:, None] * normals + friction
     square = scaled @ scaled.T
     inverse = np.linalg.solve(square + _WEAKEST**2 * square.trace() * np.eye(3), scaled) * span
-    pressures = (shifts - loads @ estimate.modes.compliance().T)[at_knots] @ inverse
+    pressures = (shifts - loads @ estimate.modes.compliance.T)[at_knots] @ inverse
     return Pressing._make([touching, *parts, error]), shifts[1 : len(ends)], pressures
 
 
@@ -77,7 +77,7 @@ def in_contact(
     The first three of the O outputs are the tip's, and a `step` lasts so long [s].
     """
     touching, normals, excess, changes, damping, error = pressing
-    (steps, outputs), compliance = errors.shape, modes.compliance()
+    (steps, outputs), compliance = errors.shape, modes.compliance
     ago, times = np.subtract.outer(*[np.arange(steps)] * 2), step * np.arange(1, steps + 1)
     rises = responses(modes.omega_squared, modes.damping, times[:, None])[0]
     held = jnp.einsum("om,sm,mf->sof", modes.output[:outputs], rises, modes.by_force)

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jax import Array
 
 from continuum import Bounds
+from continuum.models import Drive, DriveState
 from controllers.estimation.linearisation import ModalState, Modes, Supply, SupplyModel, responses
 from controllers.laws.mpc_contact import Pressing, in_contact
 from controllers.motion.paths import interpolate
@@ -50,6 +50,7 @@ class Horizon(NamedTuple):
     moves: Array  # (STEPS, K, STEPS): how each knot changed the command, so many steps ago
     weights: Array  # (O,): W, with the root of the step's length
     effort: Array  # (1 + K, 1 + K): the cost of one channel's e at the knots, before R
+    freedoms: Array  # (): of the tip
 
 
 class PlannedChange(NamedTuple):
@@ -84,18 +85,18 @@ def horizon_for(scales: Scales, bounds: Bounds, dt: float, *, pointing: bool) ->
     rate_weight *= _OF_MUSCLES if scales.has_muscles else 1.0
     effort = rate_weight**2 * differences.T @ (differences / gaps[:, None])
     effort += _INPUT_WEIGHT**2 * np.diag(np.append(0, gaps))
-    return Horizon._make([step, times, bounds, blocking, moves, weights, effort])
+    return Horizon._make([step, times, bounds, blocking, moves, weights, effort, scales.freedoms])
 
 
-def input_weights(jacobian: np.ndarray, freedoms: int) -> np.ndarray:
+def input_weights(jacobian: Array, freedoms: Array) -> Array:
     """R (C, C), from the tip's Jacobian (3, C) in u. Weak ways are cheaper, or they would lag.
 
     Those beyond the tip's `freedoms` are not, or the pressures would run to their limits in vain.
     """
-    _, gains, ways, _ = scipy.linalg.lapack.dgesvd(jacobian, full_matrices=False)
-    discounts = 1 - np.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
-    discounts[freedoms:] = 0.0
-    return np.identity(ways.shape[1]) - (ways.T * discounts).dot(ways)
+    _, gains, ways = jnp.linalg.svd(jacobian, full_matrices=False)
+    discounts = 1 - jnp.maximum(gains / (gains[0] + 1e-12), _CHEAPEST)
+    discounts *= np.arange(len(gains)) < freedoms
+    return jnp.eye(ways.shape[1]) - ways.T * discounts @ ways
 
 
 def quadratic(
@@ -104,20 +105,21 @@ def quadratic(
     knots: Array,
     aims: Array,
     feedforward: Array,
-    input_weight: Array,
+    planned_jacobian: Array,
     planned: PlannedChange | None = None,
     pressing: Pressing | None = None,
 ) -> Quadratic:
     """J, near the last solution.
 
     `knots` (1 + K, C) are the last solution, and `feedforward` [Pa] is at their times. `aims`
-    (STEPS, O) are the wanted outputs, and `input_weight` is R. The tip's aims move on with any
-    change that is `planned`. A path with a force gives `pressing`.
+    (STEPS, O) are the wanted outputs, and the `planned_jacobian` (3, C) of the tip [m/Pa] gives R.
+    The tip's aims move on with any change that is `planned`. A path with a force gives `pressing`.
     """
     horizon, model = constants
     if planned is not None:
         aims = aims.at[:, :3].add(planned_motion(start[0], planned, horizon.step))
     outputs, step_responses, gain = predict(horizon, model, start, knots)
+    input_weight = input_weights(planned_jacobian * horizon.bounds.span, horizon.freedoms)
     errors, departures = outputs - aims, knots - horizon.bounds.normalise(feedforward / gain)
     jacobian = jnp.einsum("nkl,loc->nokc", horizon.moves, step_responses).reshape(*errors.shape, -1)
     if pressing is not None:
@@ -156,6 +158,19 @@ def _convolved(kernels: Array, inputs: Array) -> Array:
     return jax.lax.fori_loop(0, STEPS, add, jnp.zeros_like(kernels * inputs))
 
 
+def _lagged(drive: Drive, start: DriveState, commands: Array, dt: Array) -> Array:
+    """The drive's memory effects on commands (STEPS, runs, C) that are each held for `dt` [s]."""
+    parts, structure = jax.tree.flatten(start)
+
+    # The state is carried as one array. For many, XLA would wake a second thread to set them up.
+    def step(state: Array, row: Array) -> tuple[Array, Array]:
+        after, output = drive.step_memory(jax.tree.unflatten(structure, state), row, dt)
+        return jnp.stack(jax.tree.leaves(after)), output
+
+    first = jnp.repeat(jnp.stack(parts)[:, None], commands.shape[1], axis=1)
+    return jax.lax.scan(step, first, commands)[1]
+
+
 def predict(horizon: Horizon, model: SupplyModel, start: Start, knots: Array) -> tuple[Array, ...]:
     """The outputs (STEPS, O), their responses (STEPS, O, C) to a step of u, and the estimated gain.
 
@@ -166,8 +181,7 @@ def predict(horizon: Horizon, model: SupplyModel, start: Start, knots: Array) ->
     count, span, drive = len(horizon.weights), horizon.bounds.span, model.drive_of(supply)
     commands = horizon.bounds.denormalise(horizon.blocking @ knots) + supply.error
     both = commands[:, None] + np.array([[0.0], [_FINITE_STEP]]) * span
-    memory = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, both.shape[1:]), supply.drive)
-    _, lagged = jax.lax.scan(lambda s, row: drive.step_memory(s, row, horizon.step), memory, both)
+    lagged = _lagged(drive, supply.drive, both, horizon.step)
     first = jnp.broadcast_to(supply.effective, both[:1].shape)
     rises = jnp.diff(drive.static_map(lagged), axis=0, prepend=first)
     rises = jnp.stack([rises[:, 0], (rises[:, 1] - rises[:, 0]) / _FINITE_STEP], axis=1)

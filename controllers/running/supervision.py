@@ -212,17 +212,21 @@ class _ResponseMonitor:
     def __init__(self, scales: Scales) -> None:
         self._scales = scales
         self._samples: list[_Sample] = []
-        self._effective: list[tuple[float, np.ndarray]] = []  # recent times, and the pressures then
+        # Recent times, and the pressures then.
+        self._effective: collections.deque[tuple[float, np.ndarray]] = collections.deque(maxlen=41)
 
     def note(self, estimate: Estimate) -> bool:
         """Whether the estimate brought a new reading."""
         if not self._effective or estimate.time > self._effective[-1][0]:
-            self._effective = [*self._effective[-40:], (estimate.time, estimate.effective)]
+            self._effective.append((estimate.time, estimate.effective))
         time, tip = estimate.seen_time, estimate.seen
         if tip is None or (self._samples and time <= self._samples[-1].time):
             return False
-        effective = min(self._effective, key=lambda each: abs(each[0] - time))[1]
-        pressures = np.array([effective] * 3)
+        # Readings come in order, so whatever is before the nearest is of no more use.
+        recent = self._effective
+        while len(recent) > 1 and abs(recent[1][0] - time) < abs(recent[0][0] - time):
+            recent.popleft()
+        pressures = np.array([recent[0][1]] * 3)
         if self._samples:
             last = self._samples[-1]
             tip = tip + (last.tip - tip) * math.exp((last.time - time) / _SMOOTHING)

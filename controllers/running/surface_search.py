@@ -59,7 +59,7 @@ class SurfaceSearch:
             self.contact, self._found = Contact(forces, time, height, 0.0, touched, True), True
             return
         if is_light:  # along a stiff direction, a quick approach would hit hard
-            give = forces.touch * normal @ estimate.modes.compliance() @ normal
+            give = forces.touch * normal @ estimate.modes.compliance @ normal
             self._speed = np.clip(give / _FEELING, *forces.standoff / np.flip(_APPROACH))
         speed = -self._speed if wanted else self._toward(-offset)
         self.contact = Contact(forces, time, offset, speed, None, bool(wanted))

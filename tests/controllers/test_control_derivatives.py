@@ -52,7 +52,7 @@ def test_the_planned_motion_leaves_out_the_response_to_the_force_that_is_lacking
         system = [1], [1, damping[mode], omega_squared[mode]]
         z[:, mode] -= scipy.signal.lsim(system, force, times)[1]
     modes = linearisation.Modes(
-        omega_squared, damping, actuation, output, feedthrough, participation, None, None
+        omega_squared, damping, actuation, output, feedthrough, participation, *[None] * 4
     )
     found = jax.jit(mpc_cost.planned_motion)(modes, mpc_cost.PlannedChange(q[1:], p[1:]), 0.02)
     np.testing.assert_allclose(found, (z @ output.T + p @ feedthrough.T)[1:, :3], atol=1e-6)
@@ -86,7 +86,8 @@ def test_the_mpcs_quadratic_has_the_derivatives_of_its_cost(arm, float64):
         jnp.asarray, ((horizon, estimator.supply_model), (at.modes, at.state, at.supply))
     )
     knots, forward = random.uniform(0.2, 0.6, (2, 9, 3))
-    aims, weight = random.normal(0, 0.01, (24, 6)), mpc_cost.input_weights(at.jacobian * 1e5, 3)
+    aims = random.normal(0, 0.01, (24, 6))
+    weight = mpc_cost.input_weights(at.jacobian * arm.limits, 3)
 
     def cost(free):
         u = jnp.vstack([knots[:1], free.reshape(8, 3)])
@@ -96,7 +97,7 @@ def test_the_mpcs_quadratic_has_the_derivatives_of_its_cost(arm, float64):
 
     quadratic = jax.jit(mpc_cost.quadratic)
     hessian, gradient, minimum, _ = quadratic(
-        constants, start, knots, aims, forward * arm.limits, weight
+        constants, start, knots, aims, forward * arm.limits, at.jacobian
     )
     exact = jax.jit(lambda x: (jax.hessian(cost)(x), jax.grad(cost)(x)))(np.zeros(24))
     np.testing.assert_allclose(hessian, exact[0], rtol=1e-6, atol=1e-9 * exact[0].max())
@@ -132,7 +133,7 @@ def test_the_filters_model_has_the_static_derivatives_of_the_rod(arm, float64):
 
     exact, q = jax.jit(jax.jacfwd(statics, (0, 1), has_aux=True))(PRESSURES, x)
     state = np.r_[np.zeros(20), x, 1]
-    point = jax.jit(type(model).linearise)(model, PRESSURES, state, q, 0 * q)
+    point = jax.jit(type(model).linearise)(model, PRESSURES, state, q, 0 * q, 0.0)
     found = point.deflections_by_pressure[:12], point.deflections[:12, 20:-1]
     for ours, theirs in zip(found, exact, strict=True):
         scale = np.abs(theirs).max(0)
