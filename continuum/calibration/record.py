@@ -98,6 +98,8 @@ def with_errors(fitted: Arm, trial: Trial, covariance: np.ndarray, errors: np.nd
     context, identity = trial.prior.context, np.eye(len(covariance))
     axes = {key: identity[index] for key, index in trial.predictor.space.index.items()}
     bending = axes["strength"] + axes["lever"] - axes["stiffness"][context.homes]
+    # A turn of all the chambers at once is one of the world frame, and changes nothing.
+    turns = axes["turn"][context.driven] - axes["turn"][context.driven].mean(0)
 
     def deviation(directions: np.ndarray) -> float:
         """Of theta along a direction, or the RMS of those along several."""
@@ -111,7 +113,7 @@ def with_errors(fitted: Arm, trial: Trial, covariance: np.ndarray, errors: np.nd
         ),
         "stiffness_error": rounded(deviation(axes["stiffness"].mean(0)), 4),
         "bending_error": rounded(deviation(bending[context.driven]), 4),
-        "turn_error": ANGLE.tidy(deviation(axes["turn"][context.driven])),
+        "turn_error": ANGLE.tidy(deviation(turns)),
         "lag_error": rounded(fit.lag * deviation(axes["lag"][context.driven].mean(0)), 5),
         "damping_error": rounded(deviation(axes["damping"]), 4),
         "markers": [
