@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,7 @@ def _check_task_and_rate(policy: Policy) -> None:
 
 def check_rate(rate: Any) -> None:
     """Raises InputError unless a policy can act at this `rate` [Hz]."""
-    if not (isinstance(rate, int | float) and 5 <= rate <= 200):
+    if not (isinstance(rate, Real) and 5 <= float(rate) <= 200):
         raise InputError(f"a policy's rate must be from 5 to 200 Hz, not {rate!r:.60}.")
 
 

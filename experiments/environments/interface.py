@@ -16,6 +16,7 @@ from continuum.cores import cores
 from continuum.errors import InputError
 from continuum.lanes import MOST_LANES, on_accelerator
 from continuum.models import Status
+from continuum.precision import jit64
 from controllers.laws.observation import LARGEST, RATE
 from experiments.environments.grasp import Grasp
 from experiments.environments.task import Episode, Task
@@ -102,7 +103,7 @@ class ArmVectorEnv(VectorEnv):
         self.metadata = _METADATA | {"render_fps": self.task.rate, "autoreset_mode": self._mode}
         self._step_block = Packed(_step_all, self.task)
         # On a CPU each core takes a block of lanes. They are of one size, to compile only once.
-        most = 1 if on_accelerator() else max(min(cores(), num_envs // _FEWEST_FOR_A_THREAD), 1)
+        most = max(min(cores(), num_envs // _FEWEST_FOR_A_THREAD), 1)
         self._blocks = max(count for count in range(1, most + 1) if num_envs % count == 0)
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
         self._ended, self._is_compiled = np.zeros(num_envs, bool), False
@@ -148,6 +149,8 @@ class ArmVectorEnv(VectorEnv):
         return tuple(map(self._simulator.picture, lanes)) if self.render_mode else None
 
     def _step(self, episodes: Episode, actions: np.ndarray) -> Episode:
+        if on_accelerator():  # Packed code keeps to the CPU
+            return _step_on_device(self.task, episodes, actions)
         if self._blocks == 1:
             return self._step_block(episodes, actions)
         size = self.num_envs // self._blocks
@@ -181,6 +184,9 @@ class ArmVectorEnv(VectorEnv):
 
 def _step_all(task: Task, episodes: Episode, actions: jax.Array) -> Episode:
     return jax.vmap(task.step)(episodes, actions)
+
+
+_step_on_device = jit64(_step_all)
 
 
 def _lanes(tree: Any, which: int | slice) -> Any:

@@ -6,6 +6,7 @@ through the policy's period. The sensor gives a noisy position from a little whi
 
 import abc
 import math
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -80,7 +81,8 @@ class Task(abc.ABC):
 
     `arm` is an Arm or its file. A policy acts at `rate` [Hz], for `duration` [s]. `spread`
     multiplies the ranges that the arm is drawn from, so at zero it is the file's. `noise` is the
-    sensor's on each axis [m]. `model` is as `continuum.model`'s kind.
+    sensor's on each axis [m]. `model` is as `continuum.model`'s kind, and `tolerance` as
+    `Model.with_tolerance` takes it.
     """
 
     name: ClassVar[str]
@@ -97,6 +99,7 @@ class Task(abc.ABC):
         spread: float = 1.0,
         noise: float | None = None,
         model: str | None = None,
+        tolerance: float | None = None,
     ) -> None:
         self.arm = arm = self.opened(arm)
         valves, noise = valves_of(arm, None, None), noise_of(arm) if noise is None else noise
@@ -104,7 +107,8 @@ class Task(abc.ABC):
         _check_range("duration", duration, 2 / rate, _LONGEST, " s")
         _check_range("spread", spread, 0, _WIDEST_SPREAD)
         _check_range("noise", noise, 0, arm.length / 10, " m")
-        built = with_memory(continuum.model(arm, model, scene=self.scene), arm)
+        built = continuum.model(arm, model, scene=self.scene)
+        built = with_memory(built if tolerance is None else built.with_tolerance(tolerance), arm)
         ranges, sets = Ranges.of(arm, spread), len(built.limits) // arm.channels
         self._numbers = _Numbers(
             built.unsized,
@@ -298,5 +302,5 @@ def _norm(vector: Array) -> Array:
 
 
 def _check_range(name: str, value: Any, least: float, most: float, unit: str = "") -> None:
-    if not (isinstance(value, int | float) and least <= value <= most):
+    if not (isinstance(value, Real) and least <= float(value) <= most):
         raise InputError(f"{name} must be from {least:g} to {most:g}{unit}, not {value!r:.60}.")

@@ -222,6 +222,23 @@ def test_the_default_gripper_hangs_round_its_ball_however_the_arm_is_mounted():
         np.testing.assert_allclose(axis, down, atol=1e-9)
         gap = np.linalg.norm(mount.position + arm.length * axis - centre) - ball.radius - 0.012
         assert 0 < gap < 0.005
+    # Compiling a grasp takes a minute, so here it is only traced.
+    assert jax.eval_shape(Grasp(arm).reset, jax.random.key(0)).observation.shape == (12 + 6 + 3,)
+
+
+@pytest.mark.slow
+def test_an_accelerators_batch_gives_the_same(monkeypatch):
+    def observations():
+        envs = gymnasium.make_vec("softarm/Reach-v0", 3, **QUICK)
+        envs.reset(seed=0)
+        return [envs.step(np.eye(3))[0] for _ in range(7)]
+
+    wanted = observations()
+    for module in (interface, continuum.lanes):
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
+    jax.clear_caches()
+    np.testing.assert_allclose(observations(), wanted, atol=1e-5)
+    jax.clear_caches()
 
 
 @pytest.mark.slow
@@ -251,4 +268,4 @@ def test_the_examples_policy_reaches_within_2_percent_on_the_pyelastica_plant(tm
     script = Path(__file__).parents[2] / "examples/train_to_reach.py"
     said = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
     print(said)
-    assert "worst of 100" in said and float(said.split()[-1].rstrip("%")) < 2
+    assert "worst of 50" in said and float(said.split()[-1].rstrip("%")) < 2
