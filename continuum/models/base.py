@@ -148,11 +148,11 @@ class Model(abc.ABC):
 
     def _sizes_for(self, tolerance: float) -> dict[str, Any]:
         doublings = self._coarseness(tolerance) - self._coarseness(self.tolerance)
-        return {"structure": self.structure._replace(time_step=self.time_step * 2.0**doublings)}
+        return {"structure": self.structure._replace(time_step=self.time_step * 2**doublings)}
 
-    def _coarseness(self, tolerance: Any) -> int:
+    def _coarseness(self, tolerance: Any) -> float:
         """How often a tolerance doubles the time step. The error goes as the step's square."""
-        return round(math.log(tolerance / DEFAULT_TOLERANCE, 4))
+        return math.log(tolerance / DEFAULT_TOLERANCE, 4)
 
     @functools.cached_property
     def is_traced(self) -> bool:
@@ -199,7 +199,7 @@ class Model(abc.ABC):
     def _sizes(self) -> dict[str, Any]:
         structure = self.structure.with_pieces(self.body.pieces)
         usual = choose_time_step(self.body, self.arm_bounds)
-        time_step = min(structure.time_step, usual * 2.0 ** self._coarseness(self.tolerance))
+        time_step = min(structure.time_step, usual * 2 ** self._coarseness(self.tolerance))
         return {"structure": structure._replace(time_step=time_step)}
 
     def checked(self, pressures: ArrayLike, past_zero: float = _STRAY) -> Any:

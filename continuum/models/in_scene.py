@@ -91,7 +91,7 @@ class RodInScene(Rod):
             starts_sagged=self.starts_sagged,
         )
 
-    def _coarseness(self, tolerance: Any) -> int:
+    def _coarseness(self, tolerance: Any) -> float:
         """Contact needs the rod's whole resolution, and impacts set the length of the steps."""
         return 0
 

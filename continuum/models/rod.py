@@ -61,8 +61,8 @@ class Rod(Model):
         return super()._sizes_for(tolerance) | {"resolution": refined(self.resolution, terms)}
 
     def _added_terms(self, tolerance: Any) -> int:
-        """A term makes the rod about as much more accurate as a quarter of the time step does."""
-        return max(int(-self._coarseness(tolerance) / 2), -1)
+        """A term gains about as much as a third of the time step does. Only one can be spared."""
+        return max(int(-self._coarseness(tolerance) / 1.4), -1)
 
     def equations(self, stations: Stations = ()) -> Equations:
         """On a grid that has nodes at these stations."""

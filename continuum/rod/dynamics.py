@@ -20,11 +20,11 @@ from continuum.rod.iteration_matrix import IterationMatrix
 
 GAMMA = 1 - np.sqrt(0.5)
 _MOST_ITERATIONS = 4
-# Newton's corrections to a stage's velocity, as what they leave wrong there persists. They are in
-# radians for each time that a wave takes along the rod, so that no unit matters.
-_CONVERGED = 4e-4  # needs no other after it
-_TOLERANCE = 5.5e-4  # on the last one
-_SLOW = 0.35  # of the one before: more than this asks for a new matrix
+# The error that Newton's method may leave in a stage's velocity, where it persists. It is in radians
+# for each time that a wave takes along the rod, so that no unit matters.
+_CONVERGED = 1e-4
+# That error is the last correction times the rate of convergence, which is remembered and fades.
+_FADING, _LEAST_RATE = 0.5, 0.06
 _STIFFEST = 3.0  # the most E A that the wave's time allows for, over that of a plain beam
 _LOCAL_ERROR = 0.015  # the most that the two stages may disagree in q [rad]
 
@@ -32,7 +32,8 @@ _LOCAL_ERROR = 0.015  # the most that the two stages may disagree in q [rad]
 class _Newton(NamedTuple):
     acceleration: Array
     correction: Array  # the size of the last one
-    slow: Array
+    rate: Array  # by which each is smaller than the one before
+    error: Array  # that the last one leaves
     iterations: Array
 
 
@@ -50,31 +51,33 @@ def sdirk2_step(
     """
     h, wave_time = GAMMA * dt, _wave_time(rod)
 
-    def solve_stage(latest: Motion, inputs: tuple[Array, Array]) -> tuple[Motion, _Newton]:
-        pressures, explicit_time = inputs
+    def solve_stage(carry: tuple[Motion, Array], inputs: tuple[Array, Array]) -> Any:
+        (latest, rate), (pressures, explicit_time) = carry, inputs
         start, pushed = _stage_start(motion, latest, explicit_time), rod.piston_stress(pressures)
 
         def newton(last: _Newton) -> _Newton:
             trial = _stage(start, h, last.acceleration)
             at = rod.kinematics(trial.shape)
             change = matrix.solve(rod, at, rod.residual(at, pressures, trial, pushed))
-            correction = wave_time * h * jnp.linalg.norm(change) / slack
-            slow = last.slow | ~(correction < jnp.maximum(_SLOW * last.correction, _CONVERGED))
-            return _Newton(last.acceleration - change, correction, slow, last.iterations + 1)
+            correction = wave_time * h * jnp.sqrt(change @ change) / slack
+            measured = jnp.maximum(_FADING * last.rate, correction / last.correction)
+            rate = jnp.where(last.iterations > 0, measured, last.rate)
+            error = correction * jnp.maximum(rate, _LEAST_RATE)
+            return _Newton(last.acceleration - change, correction, rate, error, last.iterations + 1)
 
         def unfinished(last: _Newton) -> Array:
-            return (last.correction >= _CONVERGED) & (last.iterations < _MOST_ITERATIONS)
+            return (last.error >= _CONVERGED) & (last.iterations < _MOST_ITERATIONS)
 
-        first = _Newton(
-            latest.acceleration, jnp.array(np.inf, float), jnp.array(False), jnp.array(0)
-        )
-        found = jax.lax.while_loop(unfinished, newton, first)
-        return _stage(start, h, found.acceleration), found
+        unknown = jnp.array(np.inf, float)
+        first = _Newton(latest.acceleration, unknown, rate, unknown, jnp.array(0))
+        found = as_one_kernel(lambda: jax.lax.while_loop(unfinished, newton, first))()
+        return (_stage(start, h, found.acceleration), found.rate), found
 
-    after, found = jax.lax.scan(solve_stage, motion, (pressures, _explicit_times(dt)))
-    disagreement = h**2 * jnp.linalg.norm(found.acceleration[1] - found.acceleration[0])
-    accurate = (disagreement < slack * _LOCAL_ERROR) & (found.correction < _TOLERANCE).all()
-    return after, matrix._replace(h=jnp.where(found.slow.any(), 0.0, matrix.h)), accurate
+    stages = pressures, _explicit_times(dt)
+    (after, rate), found = jax.lax.scan(solve_stage, (motion, matrix.rate), stages)
+    disagreement = h**2 * (found.acceleration[1] - found.acceleration[0])
+    accurate = jnp.sqrt(disagreement @ disagreement) < slack * _LOCAL_ERROR
+    return after, matrix._replace(rate=rate), accurate & (found.error < _CONVERGED).all()
 
 
 def repeated_step(

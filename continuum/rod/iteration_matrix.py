@@ -23,7 +23,9 @@ from continuum.rotations import apply_to_columns
 _DENSE_UP_TO = 100  # coordinates. Beyond this substructuring is quicker
 # The farthest that a coordinate may move from where the matrix was made [rad], for a segment of
 # this slenderness. It goes as the inverse square of that, since a segment is a lever too.
-_REUSE_WITHIN, _SLENDER, _FARTHEST = 0.06, 40, 0.15
+_REUSE_WITHIN, _SLENDER, _FARTHEST = 0.06, 40, 0.2
+# Rates of convergence: that which a new matrix is taken to have, and that which asks for another.
+_FIRST_RATE, _SLOW = 0.3, 0.4
 
 
 class Dense(NamedTuple):
@@ -43,14 +45,15 @@ class IterationMatrix(NamedTuple):
     factor: Dense | Substructures
     compliance: Array  # (6, terms): one over the diagonal of the sections' part, as a table
     q: Array  # (Q,)
-    h: Array  # () [s]. Zero asks for a new matrix
+    h: Array  # () [s]
+    rate: Array  # (): by which Newton's corrections have lately shrunk
     reach: Array  # (): how far a coordinate may move from `q`
 
     def holds(self, motion: Motion, h: Array) -> Array:
         """Whether it will do for the step that starts with this motion."""
         # Put so, a new matrix always holds, even where something is NaN. Or no step would follow.
         too_far = jnp.abs(_ahead(motion, h) - self.q).max() > self.reach
-        return ~(too_far | (jnp.abs(h - self.h) > 0.01 * h))
+        return ~(too_far | (self.rate > _SLOW) | (jnp.abs(h - self.h) > 0.01 * h))
 
     def solve(self, rod: Equations, at: Kinematics, right_side: Array) -> Array:
         """(Q,) -> (Q,), for the rod as it is now."""
@@ -74,7 +77,9 @@ def iteration_matrix(rod: Equations, motion: Motion, pressures: Array, h: Array)
     starts = rod.grid.gauss[:, 0]
     gyration = rod.inertia[starts, 0, 0] / rod.mass[starts]  # its radius, squared
     reach = _REUSE_WITHIN * _SLENDER**2 * (gyration / rod.length[starts] ** 2).min()
-    return IterationMatrix(factor, compliance, q, h, jnp.minimum(reach, _FARTHEST))
+    return IterationMatrix(
+        factor, compliance, q, h, jnp.array(_FIRST_RATE), jnp.minimum(reach, _FARTHEST)
+    )
 
 
 def no_iteration_matrix(rod: Equations) -> IterationMatrix:
@@ -84,7 +89,7 @@ def no_iteration_matrix(rod: Equations) -> IterationMatrix:
     if _has_substructures(rod):
         shapes = (size, size, count), (size, 12, count), (6 * count, 6 * count)
         factor = Substructures(*map(jnp.zeros, shapes))
-    return IterationMatrix(factor, jnp.zeros((6, len(rod.grid.terms))), q, zero, zero)
+    return IterationMatrix(factor, jnp.zeros((6, len(rod.grid.terms))), q, zero, zero, zero)
 
 
 def _has_substructures(rod: Equations) -> bool:

@@ -6,6 +6,9 @@ import pytest
 import scipy.linalg
 
 import continuum
+from continuum.interpreted import interpreted
+from continuum.mechanics.state import Motion
+from continuum.rod.iteration_matrix import iteration_matrix
 
 STEP = np.array([80, 0, 0, 0, 60, 0, 0, 0, 100]) * 1e3
 
@@ -111,3 +114,63 @@ def test_the_whip_of_a_60_to_1_taper_is_followed(make_arm):
     fine = step_response(with_time_step(rod, 1e-4), step, 0.1, 10)
     assert np.linalg.norm(usual[:11] - fine, axis=1).max() < 0.01 * 0.3
     assert np.linalg.norm(usual, axis=1).max() < 1.1 * 0.3
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "within"), [(2e-3, 2e-3), pytest.param(1e-5, 1e-4, marks=pytest.mark.slow)]
+)
+def test_the_tolerance_trades_accuracy_for_work(make_arm, tolerance, within):
+    rod = continuum.model(make_arm())
+    other = rod.with_tolerance(tolerance)
+    looser = tolerance > rod.tolerance
+    assert (other.time_step > rod.time_step) == looser
+    assert (other.straight().size < rod.straight().size) == looser
+    assert other.resized is other
+    back = other.with_tolerance(2e-4)
+    assert (back.time_step, back.resolution) == (pytest.approx(rod.time_step), rod.resolution)
+
+    fine = with_time_step(rod if looser else continuum.model(make_arm(), refine=3), 5e-4)
+    errors = np.linalg.norm(step_response(other, STEP) - step_response(fine, STEP), axis=1)
+    assert np.sqrt((errors**2).mean()) < within
+
+
+@pytest.mark.parametrize("tolerance", [0, -1e-3, 2, float("nan"), "2 mm", None])
+def test_a_tolerance_that_is_no_small_share_is_refused(make_arm, tolerance):
+    with pytest.raises(continuum.InputError, match="the tolerance must be a number from"):
+        continuum.model(make_arm()).with_tolerance(tolerance)
+
+
+@pytest.mark.parametrize("repeat", [3, 12])
+def test_an_iteration_matrix_serves_after_the_arm_has_bent(make_arm, repeat):
+    """Each Newton iteration must shrink the error."""
+    rod, h = continuum.model(make_arm(repeat=repeat)).prepared.rod, 0.003
+    vented, random = np.zeros(3 * repeat), np.random.default_rng(0)
+    bent = 0.2 * random.uniform(-1, 1, rod.size) * (np.arange(rod.size) < rod.grid.turning)
+
+    @interpreted
+    def left_over(rod, error):
+        at, still = rod.kinematics(1.3 * bent), 0 * error
+        exact = rod.mass_matrix(at) + h * rod.damping_matrix()
+        exact += h**2 * rod.stiffness_matrix(at, vented)
+        kept = iteration_matrix(rod, Motion(bent + still, still, still), vented, h)
+        unprojected = kept.factor.solve(rod.grid, exact @ error, np.zeros((6, repeat)))[0]
+        errors = error, error - kept.solve(rod, at, exact @ error), error - unprojected
+        return [(each @ exact @ each) ** 0.5 for each in errors]
+
+    before, projected, unprojected = left_over(rod, random.normal(size=rod.size))
+    assert projected < 0.1 * before
+    assert unprojected > 3 * projected
+
+
+@pytest.mark.slow
+def test_a_motions_second_derivative_is_that_of_its_gradient(make_arm):
+    rod, times = continuum.model(make_arm(repeat=1)), np.linspace(0, 0.1, 11)
+
+    def height(share):
+        program = share * np.outer(times > 0, [60e3, 0, 0])
+        return continuum.simulate(rod, times, program).tip[-1, 2]
+
+    with jax.enable_x64(True):
+        slope = jax.jit(jax.grad(height))
+        expected = float(slope(1.01) - slope(0.99)) / 0.02
+        assert float(jax.jit(jax.hessian(height))(1.0)) == pytest.approx(expected, rel=0.01)
