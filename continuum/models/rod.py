@@ -147,7 +147,7 @@ class _Dynamics(NamedTuple):
 
     @property
     def usual_parts(self) -> int:
-        return 2
+        return 6
 
     def under(self, commands: Array) -> tuple[Equations, Array]:
         """The rod with any tip force that the commands hold, and their pressures."""
