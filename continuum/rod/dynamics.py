@@ -20,8 +20,8 @@ from continuum.rod.iteration_matrix import IterationMatrix
 
 GAMMA = 1 - np.sqrt(0.5)
 _MOST_ITERATIONS = 4
-# The error that Newton's method may leave in a stage's velocity, where it persists. It is in radians
-# for each time that a wave takes along the rod, so that no unit matters.
+# The error that Newton's method may leave in a stage's velocity, where it persists. It is in
+# radians for each time that a wave takes along the rod, so that no unit matters.
 _CONVERGED = 1e-4
 # That error is the last correction times the rate of convergence, which is remembered and fades.
 _FADING, _LEAST_RATE = 0.5, 0.06
@@ -47,7 +47,8 @@ def sdirk2_step(
 ) -> tuple[Motion, IterationMatrix, Array]:
     """The motion after `dt` [s], and whether it is accurate.
 
-    `pressures` is (2, C), by stage. `slack` is a factor on every error that is allowed.
+    `pressures` is (2, C), by stage. `slack` is a factor on the error of a whole motion. That goes
+    as dt^2, and a step's own as dt^3. Newton's error is given less, as it is biased and adds up.
     """
     h, wave_time = GAMMA * dt, _wave_time(rod)
 
@@ -59,7 +60,7 @@ def sdirk2_step(
             trial = _stage(start, h, last.acceleration)
             at = rod.kinematics(trial.shape)
             change = matrix.solve(rod, at, rod.residual(at, pressures, trial, pushed))
-            correction = wave_time * h * jnp.sqrt(change @ change) / slack
+            correction = wave_time * h * jnp.sqrt(change @ change) / slack**0.75
             measured = jnp.maximum(_FADING * last.rate, correction / last.correction)
             rate = jnp.where(last.iterations > 0, measured, last.rate)
             error = correction * jnp.maximum(rate, _LEAST_RATE)
@@ -76,7 +77,7 @@ def sdirk2_step(
     stages = pressures, _explicit_times(dt)
     (after, rate), found = jax.lax.scan(solve_stage, (motion, matrix.rate), stages)
     disagreement = h**2 * (found.acceleration[1] - found.acceleration[0])
-    accurate = jnp.sqrt(disagreement @ disagreement) < slack * _LOCAL_ERROR
+    accurate = jnp.sqrt(disagreement @ disagreement) < slack**1.5 * _LOCAL_ERROR
     return after, matrix._replace(rate=rate), accurate & (found.error < _CONVERGED).all()
 
 
