@@ -83,9 +83,7 @@ class Grid:
     # The same by segment, each padded to the most nodes P and coordinates n by repeating its last.
     nodes: np.ndarray  # (segments, P)
     real_nodes: np.ndarray  # (segments, P): false for the padding
-    members: (
-        np.ndarray
-    )  # (segments, n): its coordinates, of which the first six are its mean strains
+    members: np.ndarray  # (segments, n): its coordinates
     among_members: np.ndarray  # (Q,): each coordinate's place in that, flattened
     own_basis: np.ndarray  # (segments, P, 6, n): `basis`, and zero for the padding
 
@@ -158,8 +156,6 @@ def grid(
     basis = terms[own].T[:, None] * np.eye(6)[:, coordinates[1]]
     products, entries = _products(coordinates, terms, own)
     (own_nodes, real_nodes), (members, real) = by_block(piece // 2), by_block(coordinates[0])
-    means_first = np.argsort((coordinates[2, members] > 0) | ~real, axis=1, kind="stable")
-    members = np.take_along_axis(members, means_first, axis=1)
     own_basis = basis[own_nodes[..., None, None], np.arange(6)[:, None], members[:, None, None]]
     return Grid(
         piece=piece,

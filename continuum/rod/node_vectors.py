@@ -13,9 +13,8 @@ from jax import Array
 
 from continuum.rotations import summed
 
-_TERMS = (
-    12  # of the series in `exp`: exact to rounding for half a turn, and to 1e-6 for a whole one
-)
+# Of the series in `exp`, which is exact to rounding for half a turn, and to 1e-6 for a whole one.
+_TERMS = 12
 
 
 def nodes_last(array: Array | np.ndarray) -> Array:

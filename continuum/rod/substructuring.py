@@ -1,9 +1,8 @@
 """A long rod's iteration matrix, factorised by substructuring (Wikipedia, Guyan reduction).
 
-A segment is tied to the others only by the twists of its two ends, which take the place of its six
-mean strains. Its other coordinates are interior, and are eliminated segment by segment: static
-condensation. What is left has six unknowns for each segment. S segments are padded to P nodes and
-n coordinates each.
+A segment is tied to the others only by the twists of its two ends. The changes of its shape that
+move neither end are interior, and are eliminated segment by segment: static condensation. What is
+left has six unknowns for each segment. S segments are padded to P nodes and n coordinates each.
 """
 
 from typing import NamedTuple
@@ -65,14 +64,15 @@ def _inverse(symmetric: Array) -> Array:
 
 def _from_end_twists(rod: Equations, at: Kinematics, subspaces: Array) -> Array:
     """(S, 6 + n, 6 + n): from each segment's end twists and interior, to its base's twist and q."""
-    ends, (count, _, size) = rod.grid.nodes[:, -1], subspaces.shape
+    ends, size = rod.grid.nodes[:, -1], subspaces.shape[-1]
     rotation, lever = at.rotation[ends], skew(rod.positions(at)[ends])
     to_origin = jnp.block([[rotation, 0 * rotation], [compose(lever, rotation), rotation]])
     before = jnp.roll(to_origin, 1, axis=0)  # the first of these is never used: the base is fixed
-    across = jnp.concatenate([-before, to_origin, -subspaces[..., 6:]], axis=2)
-    means = jnp.linalg.solve(subspaces[..., :6], across)
-    interior = np.tile(np.eye(6 + size)[12:], (count, 1, 1))
-    return jnp.concatenate([jnp.pad(before, ((0, 0), (0, 0), (0, size))), means, interior], axis=1)
+    # The six mean strains could not stand for the end's twist: at a full turn they are singular.
+    basis, triangle = jnp.linalg.qr(subspaces.mT, mode="complete")
+    across = jnp.concatenate([-before, to_origin], axis=2)
+    by_ends = basis[..., :6] @ jnp.linalg.solve(triangle[:, :6].mT, across)
+    return jnp.block([[jnp.pad(before, ((0, 0), (0, 0), (0, size)))], [by_ends, basis[..., 6:]]])
 
 
 def _segment_matrices(
