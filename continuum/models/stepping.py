@@ -226,13 +226,17 @@ def adaptive_steps(
     def next_step(done: Array, last: AdaptiveState) -> tuple[Array, Array]:
         return commands[done // _FINEST], last.part / _FINEST * steps[done // _FINEST]
 
-    def matrix_holds(carry: tuple[Array, AdaptiveState, Record]) -> Array:
-        return unfinished(carry) & model.has_matrix(carry[1].state, next_step(*carry[:2])[1])
-
     # Factorising calls LAPACK, so it stays outside the loop that runs as one kernel.
     def stretch(carry: tuple[Array, AdaptiveState, Record]) -> tuple[Array, AdaptiveState, Record]:
         done, last, so_far = carry
         last = last._replace(state=model.with_matrix(last.state, *next_step(done, last)))
+
+        def matrix_holds(now: tuple[Array, AdaptiveState, Record]) -> Array:
+            # One try is always made. If rounding had the two tests disagree, no loop would end.
+            untried = (now[0] == done) & (now[1].part == last.part)
+            holds = model.has_matrix(now[1].state, next_step(*now[:2])[1])
+            return unfinished(now) & (untried | holds)
+
         loop = as_one_kernel(lambda carry: jax.lax.while_loop(matrix_holds, attempt, carry))
         return loop((done, last, so_far))
 
