@@ -41,7 +41,7 @@ def _by_parts(model: Dynamics, start: State, commands: Array, steps: Array) -> t
     last, ends = start, start.motion.shape[None]
     if len(steps):
         last, parts = _parts(model, start, commands, steps)
-        counts = (parts.rows < np.arange(len(steps) + 1)[:, None]).sum(1)
+        counts = jnp.searchsorted(parts.rows, np.arange(len(steps) + 1))  # of parts before each
         ends = parts.states.motion.shape[counts]
     return last, jax.lax.map(jax.checkpoint(model.marker), ends)
 
