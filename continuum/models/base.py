@@ -152,6 +152,8 @@ class Model(abc.ABC):
 
     def _coarseness(self, tolerance: Any) -> float:
         """How often a tolerance doubles the time step. The error goes as the step's square."""
+        if is_traced(tolerance):
+            raise InputError("call `with_tolerance` before the model goes into jit, vmap or grad.")
         return math.log(tolerance / DEFAULT_TOLERANCE, 4)
 
     @functools.cached_property

@@ -140,26 +140,36 @@ def test_a_tolerance_that_is_no_small_share_is_refused(make_arm, tolerance):
         continuum.model(make_arm()).with_tolerance(tolerance)
 
 
+def test_a_traced_model_cannot_change_its_tolerance(make_arm):
+    with pytest.raises(continuum.InputError, match="before the model goes into jit"):
+        jax.jit(lambda rod: rod.with_tolerance(1e-3))(continuum.model(make_arm()))
+
+
 @pytest.mark.parametrize("repeat", [3, 12])
 def test_an_iteration_matrix_serves_after_the_arm_has_bent(make_arm, repeat):
     """Each Newton iteration must shrink the error."""
-    rod, h = continuum.model(make_arm(repeat=repeat)).prepared.rod, 0.003
-    vented, random = np.zeros(3 * repeat), np.random.default_rng(0)
+    model, h = continuum.model(make_arm(repeat=repeat)), 0.003
+    rod, vented, random = model.prepared.rod, np.zeros(3 * repeat), np.random.default_rng(0)
     bent = 0.2 * random.uniform(-1, 1, rod.size) * (np.arange(rod.size) < rod.grid.turning)
+    error = random.normal(size=rod.size)
 
     @interpreted
-    def left_over(rod, error):
-        at, still = rod.kinematics(1.3 * bent), 0 * error
+    def left_over(rod, then, now, error):
+        at, still = rod.kinematics(now), 0 * error
         exact = rod.mass_matrix(at) + h * rod.damping_matrix()
         exact += h**2 * rod.stiffness_matrix(at, vented)
-        kept = iteration_matrix(rod, Motion(bent + still, still, still), vented, h)
+        kept = iteration_matrix(rod, Motion(then, still, still), vented, h)
         unprojected = kept.factor.solve(rod.grid, exact @ error, np.zeros((6, repeat)))[0]
         errors = error, error - kept.solve(rod, at, exact @ error), error - unprojected
         return [(each @ exact @ each) ** 0.5 for each in errors]
 
-    before, projected, unprojected = left_over(rod, random.normal(size=rod.size))
+    before, projected, unprojected = left_over(rod, bent, 1.3 * bent, error)
     assert projected < 0.1 * before
     assert unprojected > 3 * projected
+
+    circle = 2 * np.pi * (np.arange(rod.size) == model.low_order_coordinates[5])
+    before, projected, _ = left_over(rod, circle, circle, error)
+    assert projected < 0.1 * before
 
 
 @pytest.mark.slow
