@@ -1,9 +1,9 @@
 """An optimised design and the first, solved again as 3-D solids: does FEM confirm the gain?
 
-FEM takes the rod's pressures, one solve for each pose. A reach and the air are read from it as they
-are. A controller would trim the pressures to stay on a target, so there one Gauss-Newton step is
-taken, with FEM's own sensitivities. For the goal 'force' that step also sizes the force, by the
-rod's compliance.
+FEM takes the rod's pressures, one solve for each pose. A reach is read from it as it is. A
+controller would trim the pressures to stay on a target, so there one Gauss-Newton step is taken,
+with FEM's own sensitivities. The rod's give the air that this step takes, and for the goal 'force'
+the size of the force.
 """
 
 import concurrent.futures
@@ -18,7 +18,7 @@ import scipy.optimize
 import fem
 from continuum.arm.description import Arm
 from continuum.cores import cores
-from continuum.errors import SoftarmError, SoftarmWarning
+from continuum.errors import InputError, SoftarmError, SoftarmWarning
 from continuum.optimisation.performance import air_taken
 from continuum.optimisation.result import MEASURES, Design, Optimum, Pose, as_mm
 from fem.kinds import check_kinds
@@ -28,6 +28,10 @@ _NEAR = 0.02  # of the length: by this much more than the tolerance, FEM may mis
 _DAMPING = 0.01  # of the length: the miss that is worth a pressure's whole range
 
 _Job = tuple[Arm, str, np.ndarray, np.ndarray]  # the mesh, the pressures and the tip force
+
+
+class _DisagreementError(SoftarmError):
+    """FEM's answer rules the design out, or the rod's figures for it."""
 
 
 class Solved(NamedTuple):
@@ -49,6 +53,11 @@ class FemCheck:
     first: Design | None = None
     best: Design | None = None
     stretches: tuple[float | None, float | None] = (None, None)  # the rubber's peak, in each
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """The verdict, if it goes against the design."""
+        return (self.verdict,) if self.confirmed is False else ()
 
 
 def check_in_fem(
@@ -87,13 +96,16 @@ def _solve_all(jobs: list[_Job], workers: int, report: Callable[[float], None]) 
             _solve(job, lambda share, done=done: report((done + share) / len(jobs)))
             for done, job in enumerate(jobs)
         ]
+    from distributed import KilledWorker
+
     from experiments.cluster import executor
 
+    died = SoftarmError("its process died. If it ran out of memory, use fewer --workers.")
     with executor(None, workers) as pool:
         running = [pool.submit(_solve, job) for job in jobs]
         for done, _ in enumerate(concurrent.futures.as_completed(running), 1):
             report(done / len(jobs))
-        return [each.result() for each in running]
+        return [died if isinstance(f.exception(), KilledWorker) else f.result() for f in running]
 
 
 def _solve(job: _Job, report: Callable[..., None] | None = None) -> Solved | SoftarmError:
@@ -103,9 +115,16 @@ def _solve(job: _Job, report: Callable[..., None] | None = None) -> Solved | Sof
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the coarse mesh", SoftarmWarning)  # see `_judged`
             solid = fem.model(arm, mesh, tip_force=force)
-        found = solid.solve(pressures, report)
     except SoftarmError as error:
-        return type(error)(str(error))  # without its solution, which is large
+        return error
+    try:
+        found = solid.solve(pressures, report)
+    except fem.InstabilityError as error:
+        return _DisagreementError(f"it stops short: {error}")
+    except InputError as error:  # its tip is far from that of the calibrated rod
+        return _DisagreementError(str(error))
+    except SoftarmError as error:
+        return error
     air = air_taken(pressures, found.volumes, solid.volumes_at_rest, *arm.bounds, np)
     return Solved(
         found.tip, found.jacobian, float(air), float(found.stretch.max()), found.mesh_error
@@ -115,8 +134,8 @@ def _solve(job: _Job, report: Callable[..., None] | None = None) -> Solved | Sof
 def _judged(optimum: Optimum, new: list, old: list) -> FemCheck:
     """`new` and `old` are `_solve`'s results, for the best design and for the first or none."""
     if stop := _stop(new):
-        if isinstance(stop, fem.InstabilityError):
-            return FemCheck(False, f"FEM does not confirm the design, as it stops short: {stop}")
+        if isinstance(stop, _DisagreementError):
+            return FemCheck(False, f"FEM does not confirm the design, as {stop}")
         return FemCheck(None, f"FEM could not solve the design: {stop}")
     best = _in_fem(optimum.best, new)
     first = _in_fem(optimum.first, old) if old and not _stop(old) else None
@@ -131,15 +150,13 @@ def _judged(optimum: Optimum, new: list, old: list) -> FemCheck:
     if best.miss > best.problem.tolerance + _NEAR * best.arm.length:
         missed = f"it misses target {best.misses.argmax() + 1} by {as_mm(best.miss)}"
         return check(False, f"FEM does not confirm the design: {missed}.")
-    holds = "the design holds its poses" + f", within {as_mm(best.miss)} of the targets" * bool(
-        best.problem.targets
-    )
+    holds = "In FEM the design holds its poses"
+    if best.problem.targets:
+        holds += f", within {as_mm(best.miss)} of the targets"
     if not old:
-        return check(None, f"In FEM {holds}. There is no gain to confirm.")
+        return check(None, f"{holds}. There is no gain to confirm.")
     if not first:
-        return check(
-            None, f"In FEM {holds}. It cannot measure the gain, as the first stops: {_stop(old)}"
-        )
+        return check(None, f"{holds}. It cannot measure the gain. For the first, {_stop(old)}")
 
     errors = [[each.error for each in part if each.error] for part in (old, new)]
     doubt = sum(max((each.tip for each in part), default=0) for part in errors)
@@ -156,17 +173,20 @@ def _judged(optimum: Optimum, new: list, old: list) -> FemCheck:
     change = f"the {name} goes from {shown(before)} to {shown(after)}"
     if doubt:
         change += f", where the meshes' errors add up to about {shown(doubt)}"
-    does = "confirms" if gain > doubt else "does not confirm"
-    return check(bool(gain > doubt), f"FEM {does} the gain: {change}.")
+    verdict = f"FEM {'confirms' if gain > doubt else 'does not confirm'} the gain: {change}."
+    if best.problem.targets and optimum.first.is_on_target:
+        verdict += f" The worst miss goes from {as_mm(first.miss)} to {as_mm(best.miss)}."
+    return check(bool(gain > doubt), verdict)
 
 
 def _stop(results: list) -> SoftarmError | None:
-    """The first instability, or else any other error."""
+    """The first disagreement, or else any other error."""
     errors = [each for each in results if isinstance(each, SoftarmError)]
-    return min(errors, key=lambda each: not isinstance(each, fem.InstabilityError), default=None)
+    return min(errors, key=lambda each: not isinstance(each, _DisagreementError), default=None)
 
 
 def _in_fem(design: Design, solves: list[Solved]) -> Design:
+    """With FEM's poses, trimmed on the targets. All the forces shrink or grow with the weakest."""
     problem, count = design.problem, len(design.problem.directions)
     poses = [p._replace(tip=s.tip, air=s.air) for p, s in zip(design.poses, solves, strict=True)]
     factors = []
@@ -196,4 +216,5 @@ def _trimmed(
         method="bvls",
     ).x
     pressures, tip = bounds.denormalise(shares + step[:-1]), pose.tip + length * slopes @ step
-    return pose._replace(pressures=pressures, tip=tip), 1 + step[-1]
+    air = pose.air + pose.air_rates @ (pressures - pose.pressures)
+    return pose._replace(pressures=pressures, tip=tip, air=air), 1 + step[-1]

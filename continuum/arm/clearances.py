@@ -57,7 +57,8 @@ def _across(segment: Segment) -> Iterator[Clearance]:
         for number, (table, angle) in chambers
         if table.are_holes and not isinstance(table, PneuNet)
     ]
-    if core := max(segment.lumen, segment.spine.radius if segment.spine else 0.0):
+    if segment.lumen or segment.spine:
+        core = max(segment.lumen, segment.spine.radius if segment.spine else 0.0)
         holes.append(_Hole("the spine" if segment.spine else "the lumen", np.zeros((1, 2)), core))
     for hole in holes:
         for size in _to_the_outside(segment, hole):

@@ -65,6 +65,8 @@ class DesignVariables:
 
 def _places(arm: Arm, key: str) -> list[Place]:
     """Those that a dotted key sets. Raises InputError unless they hold one and the same number."""
+    if key in Segment.model_fields or key.startswith("chambers."):
+        raise InputError(f"{key}: give the whole key, as in segments.{key}.")
     if key.startswith("arm."):
         raise InputError(f"{key}: leave out the 'arm.' at its start.")
     places: list[Place] = [()]

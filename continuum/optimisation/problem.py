@@ -70,6 +70,8 @@ class DesignProblem(Table):
     def _dotted(cls, tree: dict[str, Any], info: pydantic.ValidationInfo) -> dict[str, Any]:
         pairs: dict[str, Any] = {}
         for key, ends in _flattened(tree):
+            if key in cls.model_fields and not isinstance(ends, list | tuple | np.ndarray):
+                raise InputError(f"{key}: give two bounds to vary it, or move it above [vary].")
             if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
                 raise InputError(f'{key}: give a lower and an upper bound, like ["3 mm", "6 mm"].')
             if key in pairs:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from continuum.arm.clearances import thinnest_wall
 from continuum.arm.description import Arm
 from continuum.bounds import Bounds
 from continuum.optimisation.problem import DesignProblem
+from continuum.optimisation.space import MARGIN
 
 _NO_GAIN = 1e-3  # of the score
 
@@ -42,6 +44,7 @@ class Pose(NamedTuple):
     air: float  # taken since it was vented, as free air [m^3]
     buckling_factor: float  # by which its loads could grow. Infinite if they only steady it
     compliance: np.ndarray  # (3, 3): of the tip in the force [m/N]
+    air_rates: np.ndarray  # (channels,): of the air in the pressures [m^3/Pa]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +125,7 @@ class Optimum:
     active: tuple[str, ...]  # the bounds and constraints that the best design lies on
     history: tuple[Design, ...]  # the optimiser's iterates. They may break constraints
     faults: tuple[str, ...]  # sentences: a goal or a constraint is not met, or it did not converge
+    caveats: tuple[str, ...]  # sentences: what became of the arm's calibration or surrogate
 
     @property
     def arm(self) -> Arm:
@@ -147,7 +151,23 @@ class Optimum:
             met = f"The best meets the goal, and the {measure.name} is {score}."
             return f"The first design {missed}. {met}"
         change = f"The {measure.name} goes from {measure.shown(first.score)} to {score}."
-        return change if self.has_gain else f"{change} No allowed design was found that gains."
+        if self.has_gain:
+            return change
+        if flaw := self._flaw_of_first():
+            return f"{change} That is no gain, but the first design {flaw}."
+        return f"{change} No allowed design was found that gains."
+
+    def _flaw_of_first(self) -> str | None:
+        """Why the problem does not allow it, so that the best may do worse."""
+        first = self.first
+        for variable, value in zip(self.variables, first.values, strict=True):
+            if not variable.lower <= value <= variable.upper:
+                return f"is outside the bounds of {variable.key}"
+        if (wall := thinnest_wall(first.arm)) and wall < self.min_wall / MARGIN:
+            return f"has a wall of {as_mm(wall)}, which is under min_wall"
+        if first.buckling_factor < first.problem.buckling_factor:
+            return f"buckles at {first.buckling_factor:.3g} times its loads"
+        return None
 
 
 def as_mm(length: float) -> str:

@@ -43,14 +43,17 @@ def optimise(
     the arm. `progress` is told the share that is done.
     """
     report = progress or (lambda _: None)
-    arm = _first_design(arm, problem)
+    arm, caveats = _first_design(arm, problem)
     space = DesignSpace(arm, problem)
     design = space.start()
+    for caveat in caveats:
+        warn(caveat[0].lower() + caveat[1:])
     programme, rod = _programme(problem, space, arm)
     point = _best_pressures(programme, space.first)
     first = _as_ordinary(_described(problem, programme, point), arm)
     report(0.4)
 
+    # The search starts from the nearest design that keeps its walls and stands up.
     if ((design := programme.standing(design)) != space.first).any():
         point = _best_pressures(programme, design)
     history = []
@@ -63,15 +66,17 @@ def optimise(
         rough = _described(problem, programme, point)
         best = _as_ordinary(rough, space.arm(point.design))
         report(1 - 0.6 / 3**done)
+
+        # Go round again on the new design's own rod, if the search's rod was too coarse for it.
+        forces = np.array([pose.force for pose in best.poses])
+        build, own = _rod_for(best.arm, space.variables.keys, forces)
         apart = np.linalg.norm(rough.tips - best.tips, axis=1).max()
-        build, own = _rod_for(
-            best.arm, space.variables.keys, np.array([p.force for p in best.poses])
-        )
-        is_other = len({jax.tree.structure(each.unsized) for each in (own, rod)}) > 1
-        if is_other and not apart <= min(_TOO_COARSE * arm.length, problem.tolerance / 10):
+        tips_agree = apart <= min(_TOO_COARSE * arm.length, problem.tolerance / 10)
+        same_resolution = len({jax.tree.structure(each.unsized) for each in (own, rod)}) == 1
+        if not (tips_agree or same_resolution):
             programme, rod = dataclasses.replace(programme, evaluate=evaluator(build, own)), own
         elif not all(_is_better(programme.rank(point), programme.rank(p)) for p in (begin, end)):
-            break
+            break  # the new sample found no better pressures
     else:
         failure = f"it had not settled after {_ROUNDS} rounds"
 
@@ -88,11 +93,12 @@ def optimise(
         active=tuple(_active(best, variables, space, point.design)),
         history=tuple(history),
         faults=faults,
+        caveats=caveats,
     )
 
 
-def _first_design(arm: Arm, problem: DesignProblem) -> Arm:
-    """With the problem's payload, and without what holds for its present geometry alone."""
+def _first_design(arm: Arm, problem: DesignProblem) -> tuple[Arm, tuple[str, ...]]:
+    """With the problem's payload and with no surrogate, and what a user should know of that."""
     if arm.cad:
         raise InputError(
             "the arm's shape is in its CAD file, which no key can change. Remove [cad] to optimise "
@@ -100,14 +106,18 @@ def _first_design(arm: Arm, problem: DesignProblem) -> Arm:
         )
     if not arm.channels:
         raise InputError("the arm has no chambers, so it cannot move. Give it some.")
+    caveats = []
     if arm.surrogate:
-        calibration = ", and so is the calibration that corrected it" * bool(arm.calibration)
-        warn(f"a surrogate holds for one geometry alone, so it is left out{calibration}.")
-        arm = arm.uncalibrated() if arm.calibration else arm
+        caveats.append("A surrogate holds for one geometry alone, so it is left out.")
+        if arm.calibration:
+            caveats.append("The calibration corrected that surrogate, so it is left out too.")
+            arm = arm.uncalibrated()
         arm = arm.model_copy(update={"surrogate": None})
     elif arm.calibration:
-        warn("the new design keeps this arm's calibration. Calibrate it again once it is built.")
-    return arm if problem.payload is None else arm.model_copy(update={"payload": problem.payload})
+        caveats.append("The new design keeps the old arm's calibration. Calibrate it once built.")
+    if problem.payload is not None:
+        arm = arm.model_copy(update={"payload": problem.payload})
+    return arm, tuple(caveats)
 
 
 def _rod_for(arm: Arm, keys: list[str], forces: np.ndarray) -> tuple[Callable[[Any], Model], Rod]:
@@ -184,10 +194,16 @@ def _described(problem: DesignProblem, programme: Programme, point: Point) -> De
     for case, pressures in zip(programme.cases, point.pressures, strict=True):
         force = programme.force(case, point)
         found, slopes = programme.evaluate(values, pressures, force)
-        factor = _factor(found.load_share)
-        poses.append(
-            Pose(pressures, force, found.tip, float(found.air), factor, slopes.tip[:, -3:])
+        pose = Pose(
+            pressures=pressures,
+            force=force,
+            tip=found.tip,
+            air=float(found.air),
+            buckling_factor=_factor(found.load_share),
+            compliance=slopes.tip[:, -3:],
+            air_rates=slopes.air[len(values) : -3],
         )
+        poses.append(pose)
     arm = programme.space.variables.unchecked(values.tolist())
     return Design(problem, arm, values, tuple(poses), _factor(found.vented_load_share))
 

@@ -31,10 +31,8 @@ class DesignSpace:
         self.min_wall = problem.min_wall or min(_USUAL_WALL, thinnest_wall(arm) or np.inf)
 
         def least(each: Clearance) -> float:
-            if not each.is_wall:
-                return min(
-                    _ROOM * self.min_wall, each.size
-                )  # an effective area may overlap another
+            if not each.is_wall:  # two bellows' effective areas may overlap from the start
+                return min(_ROOM * self.min_wall, each.size)
             just_holds = self.min_wall / MARGIN < each.size < self.min_wall * MARGIN
             return each.size if just_holds else self.min_wall * MARGIN
 
@@ -45,8 +43,9 @@ class DesignSpace:
         return self.lower + self.span * design
 
     def clearances(self, design: np.ndarray) -> list[Clearance]:
-        # Just off the lower bound, as a lumen of no size would have no walls to count.
-        values = self.values(np.where(design == 0, 1e-12, design))
+        """The same ones, in the same order, for every design."""
+        values = self.values(design)
+        values = np.where(values == 0, 1e-12 * self.span, values)  # a lumen of 0 has no walls
         return clearances(self.variables.unchecked(values.tolist()))
 
     def margins(self, design: np.ndarray) -> np.ndarray:

@@ -25,6 +25,10 @@ from experiments.reports import drawing, page
 _COLOURS = {"first": "0.55", "best": "C0"}
 _MOST_SECTIONS = 6
 _NEVER_BUCKLES = 100  # a larger factor says nothing
+_TRIMMED = (
+    "<p>FEM solved each pose at the rod's pressures. On a target, its figures are those after one "
+    "linear step that trims the pressures, as a controller would."
+)
 
 
 def design_report(optimum: Optimum, check: FemCheck, name: str) -> str:
@@ -32,8 +36,10 @@ def design_report(optimum: Optimum, check: FemCheck, name: str) -> str:
     first, best = optimum.first, optimum.best
     designs = {"First": first, "Best": best}
     designs |= {f"{n} in FEM": d for n, d in (("First", check.first), ("Best", check.best)) if d}
+    # The first sentence is the headline, so whatever is wrong comes before any gain.
+    found = [check.verdict, optimum.summary] if check.faults else [optimum.summary, check.verdict]
     sections = [
-        page.opening([*optimum.faults, optimum.summary, check.verdict]),
+        page.opening([*optimum.faults, *found, *optimum.caveats]),
         "<p>All figures are from simulation, at rest. They are the rod's unless FEM is named.",
         "<h2>The design</h2>",
         page.table(["Key", "First", "Best", "Lower bound", "Upper bound"], variable_rows(optimum)),
@@ -51,6 +57,7 @@ def design_report(optimum: Optimum, check: FemCheck, name: str) -> str:
                 for label, design in designs.items()
             ],
         ),
+        _TRIMMED if check.best and best.problem.targets else "",
         "<h2>The search</h2>",
         page.plot(partial(convergence_figure, optimum), "The goal and the keys at each iterate"),
     ]

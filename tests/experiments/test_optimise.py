@@ -1,5 +1,6 @@
 """Optimising a design, against closed forms, the written arm file, and a solid that differs."""
 
+import dataclasses
 import json
 import types
 from pathlib import Path
@@ -12,6 +13,7 @@ import continuum
 import fem
 from continuum.arm.clearances import clearances
 from continuum.models import TipForce
+from continuum.optimisation.space import DesignSpace
 from experiments.design_check import check_in_fem
 
 VARY = """
@@ -24,6 +26,7 @@ segments.chambers.offset = ["3 mm", "10 mm"]
 REACH = 'goal = "reach"\ndirections = [[1, 0, 0], [-1, 0, 0]]\nmin_wall = "1.5 mm"\n'
 TARGET = '[[targets]]\nposition = ["30 mm", "0 mm", "70 mm"]\n'
 ACTUATOR = continuum.example_file("actuator")
+VOLUMES = np.full(3, 2e-6)
 
 
 def problem_of(text, folder):
@@ -32,19 +35,19 @@ def problem_of(text, folder):
 
 
 def stand_in_for_fem(monkeypatch, stiffer):
-    """A rod whose modulus is `stiffer(arm)` times the file's. None makes it unstable."""
+    """A rod whose modulus is `stiffer(arm)` times the file's. That may be an error to raise."""
 
     def model(arm, mesh, tip_force):
         def solve(pressures, _):
-            if not (factor := stiffer(arm)):
-                raise fem.InstabilityError("ballooning.")
+            if isinstance(factor := stiffer(arm), Exception):
+                raise factor
             values, build = continuum.parametrise(arm, ["segments.material.young"])
             tips = [build(factor * values).tip(pressures + step) for step in np.eye(4, 3, -1)]
-            found = {"tip": tips[0], "jacobian": (tips[1:] - tips[0]).T, "volumes": np.ones(3)}
+            found = {"tip": tips[0], "jacobian": (tips[1:] - tips[0]).T, "volumes": VOLUMES}
             error = fem.ErrorEstimate(1e-4, 0, 0.001)
             return types.SimpleNamespace(**found, stretch=np.ones(1), mesh_error=error)
 
-        return types.SimpleNamespace(solve=solve, volumes_at_rest=np.ones(3))
+        return types.SimpleNamespace(solve=solve, volumes_at_rest=VOLUMES)
 
     monkeypatch.setattr(fem, "model", model)
     monkeypatch.setattr(fem, "require", lambda: None)
@@ -93,15 +96,23 @@ def test_least_air_and_what_fem_makes_of_it(tmp_path, monkeypatch):
     air = np.pi * segment.chambers.radius**2 * added.clip(0).sum()
     assert optimum.best.score == pytest.approx(air, rel=0.005)
 
+    balloons, far = fem.InstabilityError("ballooning."), continuum.InputError("far from the rod.")
     for stiffer, confirmed, words in [
-        (lambda arm: 1.02, True, "FEM confirms the gain: the worst miss goes"),
         (lambda arm: 1 if arm == first else 2, False, "it misses target 1 by"),
-        (lambda arm: arm == first, False, "stops short: ballooning"),
-        (lambda arm: arm != first, None, "cannot measure the gain"),
+        (lambda arm: balloons, False, "stops short: ballooning"),
+        (lambda arm: far, False, "far from the rod"),
+        (lambda arm: continuum.ConvergenceError("no mesh."), None, "could not solve"),
+        (lambda arm: balloons if arm == first else 1, None, "cannot measure the gain"),
+        (lambda arm: 0.9, True, "FEM confirms the gain: the worst miss goes"),
     ]:
         stand_in_for_fem(monkeypatch, stiffer)
         check = check_in_fem(optimum)
         assert check.confirmed is confirmed and words in check.verdict
+    # A softer solid is trimmed to lower pressures, and so takes less air than at the rod's.
+    assert check.best.score < 0.99 * VOLUMES @ pose.pressures / 101325
+
+    no_gain = dataclasses.replace(optimum, first=optimum.best, min_wall=0.01)
+    assert "no gain, but the first design has a wall of" in no_gain.summary
 
 
 @pytest.mark.slow
@@ -121,7 +132,9 @@ def test_a_goal_that_cannot_be_met_is_an_error(softarm):
         (REACH + VARY.replace('"8 mm"', '"8 cm"'), "the bounds must rise"),
         (REACH + VARY.replace("length", "lenght"), "Did you mean 'length'"),
         (REACH + VARY.replace("segments.length", "arm.segments.length"), "leave out the 'arm.'"),
-        (REACH + VARY + 'tolerance = "1 mm"', "give a lower and an upper bound"),
+        (REACH + VARY.replace("segments.length", "length"), "as in segments.length"),
+        (REACH + VARY + 'segments.lumen = "1 mm"', "give a lower and an upper bound"),
+        (REACH + VARY + 'tolerance = "1 mm"', "move it above [vary]"),
         (REACH.replace("1.5 mm", "9 mm") + VARY, "no design within the bounds keeps its walls"),
     ],
 )
@@ -135,9 +148,20 @@ def test_a_wrong_design_file_is_refused(softarm, text, message):
 def test_the_users_files_are_kept(softarm):
     Path("design.toml").write_text(REACH + VARY)
     Path("mine.toml").write_text("# mine")
-    for output, message in ("mine.toml", "--overwrite"), ("design.toml", "also an input"):
+    refusals = {"mine.toml": "--overwrite", "design.toml": "also an input", ".": "not a file"}
+    for output, message in refusals.items():
         done = softarm("optimise", ACTUATOR, "design.toml", "-o", output)
         assert done.status == 2 and message in done.err
+
+
+@pytest.mark.parametrize("lower", [-1e-3, 0, 2e-3])
+def test_a_lumen_that_the_arm_lacks_gets_its_walls(lower):
+    vary = {"segments.lumen": (lower, 3e-3), "segments.chambers.radius": (2e-3, 6e-3)}
+    problem = continuum.DesignProblem(goal="reach", directions=[[1, 0, 0]], vary=vary)
+    space = DesignSpace(continuum.load_arm(ACTUATOR), problem)
+    segment = space.arm(space.start()).segments[0]
+    assert segment.chambers.offset - segment.chambers.radius - segment.lumen >= 1e-3
+    assert space.margins(np.ones(2)).shape == space.margins(np.zeros(2)).shape
 
 
 def test_walls_are_measured_in_any_section(make_arm):

@@ -35,7 +35,7 @@ def optimise(
     """Find the sizes that best meet a goal, and check them in FEM."""
     from fem.meshing.mesh import check_resolution
 
-    started, page = time.monotonic(), output.with_name(f"{output.stem}-report.html")
+    started, page = time.monotonic(), output.parent / f"{output.stem}-report.html"
     arm, problem = continuum.load_arm(arm_file), continuum.load_design_problem(problem_file)
     check_resolution(mesh := mesh or "default")
     for file in output, page:
@@ -67,7 +67,7 @@ def optimise(
     show_result(
         values | {"took_s": round(time.monotonic() - started, 1)}, "\n".join(lines), as_json
     )
-    if faults := [*optimum.faults, *[check.verdict] * (check.confirmed is False)]:
+    if faults := [*optimum.faults, *check.faults]:
         raise SoftarmError(" ".join(faults))
 
 
@@ -91,7 +91,8 @@ def _values(optimum: "continuum.Optimum", check: "FemCheck") -> dict[str, Any]:
         "first": with_sizes(optimum.first),
         "best": with_sizes(optimum.best),
         "active": optimum.active,
-        "faults": optimum.faults,
+        "faults": [*optimum.faults, *check.faults],
+        "caveats": optimum.caveats,
         "fem": {"confirmed": check.confirmed, "verdict": check.verdict}
         | {name: design and _performance(design) for name, design in in_fem.items()},
     }
