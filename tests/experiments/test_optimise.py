@@ -12,6 +12,7 @@ import scipy.optimize
 import continuum
 import fem
 from continuum.arm.clearances import clearances
+from continuum.arm.variables import DesignVariables
 from continuum.models import TipForce
 from continuum.optimisation.space import DesignSpace
 from experiments.design_check import check_in_fem
@@ -41,8 +42,9 @@ def stand_in_for_fem(monkeypatch, stiffer):
         def solve(pressures, _):
             if isinstance(factor := stiffer(arm), Exception):
                 raise factor
-            values, build = continuum.parametrise(arm, ["segments.material.young"])
-            tips = [build(factor * values).tip(pressures + step) for step in np.eye(4, 3, -1)]
+            young = DesignVariables(arm, ["segments.material.young"])
+            rod = continuum.model(young.checked(factor * young.values))
+            tips = [rod.tip(pressures + step) for step in np.eye(4, 3, -1)]
             found = {"tip": tips[0], "jacobian": (tips[1:] - tips[0]).T, "volumes": VOLUMES}
             error = fem.ErrorEstimate(1e-4, 0, 0.001)
             return types.SimpleNamespace(**found, stretch=np.ones(1), mesh_error=error)
