@@ -19,6 +19,8 @@ def configure_jax() -> None:
     with contextlib.suppress(OSError):
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("jax")))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # JAX 0.10 logs a false alarm about the processor for each program that it loads from there.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     # The matrices are small, so more threads would only wait on each other.
     os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -136,7 +135,8 @@ class Model(abc.ABC):
         In free air the time step and the rod's resolution follow it. Where that makes the step
         longer than a program's rows, it takes their mean pressures.
         """
-        if not isinstance(tolerance, numbers.Real) or not _TIGHTEST <= tolerance <= _LOOSEST:
+        is_number = np.ndim(tolerance) == 0 and np.asarray(tolerance).dtype.kind == "f"
+        if not is_number or not _TIGHTEST <= tolerance <= _LOOSEST:
             raise InputError(
                 f"the tolerance must be a number from {_TIGHTEST:g} to {_LOOSEST:g}, not "
                 f"{tolerance!r}. The default is {DEFAULT_TOLERANCE:g}."
