@@ -17,12 +17,14 @@ from jax import Array
 from jax.experimental import xla_metadata
 from jaxlib import xla_client
 
+from continuum.precision import QUICK_TO_COMPILE
+
 Result = TypeVar("Result")
 
 # Where many small operations are ready at once, XLA wakes a second thread for them. That takes as
 # long as a whole step, or a whole solve. Few are ready if they reuse each other's memory, and if
 # none is hoisted out of its loop.
-ON_ONE_THREAD = {
+ON_ONE_THREAD = QUICK_TO_COMPILE | {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "while-loop-invariant-code-motion,"
     "while-loop-expensive-invariant-code-motion",

@@ -20,6 +20,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 # From arrays to a list of arrays, as a JAX primitive needs it.
 Flat = Callable[..., Sequence[Any]]
+# On softarm's small operations, LLVM's higher levels take longer to compile and run no faster.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
 
 
 def is_traced(tree: Any) -> bool:
@@ -31,7 +33,7 @@ def is_traced(tree: Any) -> bool:
 
 def jit64(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for softarm's own programs: NumPy in, float64 inside, NumPy out."""
-    compiled = jax.jit(function, **options)
+    compiled = jax.jit(function, **{"compiler_options": QUICK_TO_COMPILE} | options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
