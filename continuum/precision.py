@@ -33,7 +33,8 @@ def is_traced(tree: Any) -> bool:
 
 def jit64(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for softarm's own programs: NumPy in, float64 inside, NumPy out."""
-    compiled = jax.jit(function, **{"compiler_options": QUICK_TO_COMPILE} | options)
+    options.setdefault("compiler_options", QUICK_TO_COMPILE)
+    compiled = jax.jit(function, **options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
