@@ -161,24 +161,20 @@ def _batched(arrays: Sequence[Any], axes: Sequence[Any], *, function: Flat) -> A
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Flat) -> Any:
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
 
+    def of_moving(point: Sequence[Any]) -> Flat:
+        """The function of its moving arguments alone, with the others as at this point."""
+        return lambda *values: function(*merged(moving, values, chosen(point, moving, False)))
+
     def forward(*point: Any) -> Any:
         """As the derivative finds the results, so that XLA sees the same loops and keeps one."""
-
-        def of_moving(*values: Any) -> Any:
-            return function(*merged(moving, values, chosen(point, moving, False)))
-
-        return jax.linearize(of_moving, *chosen(point, moving))[0]
+        return jax.linearize(of_moving(point), *chosen(point, moving))[0]
 
     results = _call.bind(*primals, function=forward)
     real = [bool(jnp.issubdtype(each.dtype, jnp.floating)) for each in results]
 
     def derivative(*arrays: Any) -> Any:
         point, direction = arrays[: len(moving)], arrays[len(moving) :]
-
-        def of_moving(*values: Any) -> list[Any]:
-            return chosen(function(*merged(moving, values, chosen(point, moving, False))), real)
-
-        return jax.jvp(of_moving, chosen(point, moving), list(direction))[1]
+        return chosen(jax.jvp(of_moving(point), chosen(point, moving), list(direction))[1], real)
 
     slopes = _call.bind(*primals, *chosen(tangents, moving), function=derivative)
     none = [np.zeros(each.shape, jax.dtypes.float0) for each in chosen(results, real, False)]

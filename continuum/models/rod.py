@@ -49,9 +49,8 @@ class Rod(Model):
 
     def _sizes(self) -> dict[str, Any]:
         force = force_on_straight_arm(self.loads, self.frame, self.body.pieces)
-        least = [0] * len(self.resolution)
-        needed = choose_resolution(self.body, self.arm_bounds, force, 0, least)
-        needed = refined(needed, self._added_terms(self.tolerance))
+        terms, least = self._added_terms(self.tolerance), [0] * len(self.resolution)
+        needed = choose_resolution(self.body, self.arm_bounds, force, terms, least)
         pairs = zip(self.resolution, needed, strict=True)
         resolution = tuple(Resolution._make(map(max, now, wanted)) for now, wanted in pairs)
         return super()._sizes() | {"resolution": resolution}

@@ -30,7 +30,7 @@ def picked(values: Array, indices: np.ndarray) -> Array:
     return jnp.asarray(values).at[..., indices].get(mode="promise_in_bounds")
 
 
-def product(values: Array, matrix: Array | np.ndarray) -> Array:
+def product(values: Array, matrix: np.ndarray) -> Array:
     """(r, m) @ (m, n). For a small one, a call to a library costs more than the sums."""
     if len(values) * matrix.size >= LIBRARY_SIZE or len(matrix) > _LONGEST_SUM:
         return values @ matrix
@@ -69,7 +69,7 @@ class Integral:
 
     def __init__(self, matrix: np.ndarray, weights: np.ndarray, segments: np.ndarray) -> None:
         """`matrix` (N, N) has the quadrature `weights` (N,) in each row's earlier `segments`."""
-        self._matrix, self._segments, each = matrix, segments, np.arange(segments.max() + 1)
+        self._matrix, each = matrix, np.arange(segments.max() + 1)
         self._own = BlockDiagonal(matrix.T, segments, segments)
         self._totals = BlockDiagonal(np.outer(weights, np.ones_like(each)), segments, each)
         self._spread = BlockDiagonal(np.ones((len(each), len(segments))), each, segments)

@@ -41,11 +41,11 @@ def choose_resolution(
         layered = body.transformed_area[index] > body.shear_area[index] or off_centre > 1e-6
         degree = max(_degree(load, curl), _degree_for_taper(float(body.taper[index])))
         degree += int(layered or (kinked[index] and load > 1))
-        degree = max(degree, least_degrees[index]) + refine
-        points = max(degree + 2, math.ceil(2 + 1.2 * curl) + refine)
+        degree = max(degree, least_degrees[index])
+        points = max(degree + 2, math.ceil(2 + 1.2 * curl))
         capped = body.cap_length[index] + body.cap_mass[index] > 0
         resolution.append(Resolution(degree, points, bool(capped)))
-    return tuple(resolution)
+    return refined(tuple(resolution), refine)
 
 
 def refined(resolution: tuple[Resolution, ...], terms: int) -> tuple[Resolution, ...]:
